@@ -1,0 +1,68 @@
+"""CSI feedback for FDD massive MIMO: channels -> bits -> belief -> precoder -> sum-rate."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from csifeed import precoding as precoding
+    from csifeed.array import Array as Array
+    from csifeed.schemes.report_file import ReportFile as ReportFile
+    from csifeed.studies.reconstruction import Reconstruction as Reconstruction
+    from csifeed.channels.cost2100 import cost2100_rho as cost2100_rho
+    from csifeed.schemes.export import export as export
+    from csifeed.schemes.custom import autoencoder as autoencoder
+    from csifeed.belief import Belief as Belief
+    from csifeed.channels.dataset import Channels as Channels
+    from csifeed.channels.loading import load_channels as load_channels
+    from csifeed.channels.simulation import simulate as simulate
+    from csifeed.errors import CsifeedError as CsifeedError
+    from csifeed.metrics import cosine_similarity as cosine_similarity
+    from csifeed.metrics import nmse_db as nmse_db
+    from csifeed.metrics import sgcs as sgcs
+    from csifeed.metrics import sum_rate as sum_rate
+    from csifeed.schemes.base import Scheme as Scheme
+    from csifeed.schemes.factory import load_scheme as load_scheme
+    from csifeed.schemes.factory import train as train
+    from csifeed.studies.evaluation import evaluate as evaluate
+    from csifeed.studies.results import Results as Results
+    from csifeed.studies.runner import run_study as run_study
+
+# Names load on first use, which keeps torch out of `csifeed --help`.
+_HOMES = {
+    "Array": "array",
+    "Belief": "belief",
+    "Channels": "channels.dataset",
+    "CsifeedError": "errors",
+    "Reconstruction": "studies.reconstruction",
+    "ReportFile": "schemes.report_file",
+    "Results": "studies.results",
+    "Scheme": "schemes.base",
+    "autoencoder": "schemes.custom",
+    "cosine_similarity": "metrics",
+    "cost2100_rho": "channels.cost2100",
+    "evaluate": "studies.evaluation",
+    "export": "schemes.export",
+    "load_channels": "channels.loading",
+    "load_scheme": "schemes.factory",
+    "nmse_db": "metrics",
+    "run_study": "studies.runner",
+    "sgcs": "metrics",
+    "simulate": "channels.simulation",
+    "sum_rate": "metrics",
+    "train": "schemes.factory",
+}
+__all__ = [*_HOMES, "precoding"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "precoding":
+        return import_module("csifeed.precoding")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("csifeed")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'csifeed' has no attribute {name!r}")
+    return getattr(import_module(f"csifeed.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,3 @@
+from csifeed.cli import main
+
+main()

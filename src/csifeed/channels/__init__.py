@@ -1,0 +1,1 @@
+"""Data sets: simulating, reading, scaling, splitting and storing channels."""

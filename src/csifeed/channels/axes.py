@@ -1,0 +1,63 @@
+"""Bringing an array with named axes into the order [sample, antenna, subcarrier]."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from csifeed.array import Array
+from csifeed.errors import CsifeedError, unknown
+
+AntennaOrder = Literal["rows", "columns"]
+
+SAMPLE_AXES = ("sample", "user", "frame", "time")
+PANEL_AXES = ("polarization", "column", "row")
+GRID_AXES = ("subcarrier", "subband", "delay")
+AXES = (*SAMPLE_AXES, "receiver", "antenna", *PANEL_AXES, *GRID_AXES, "complex", "_")
+
+
+def parse_axes(text: str, shape: tuple[int, ...]) -> list[str]:
+    names = [name.strip().lower() for name in text.split(",")]
+    for name in names:
+        if name not in AXES:
+            raise unknown("axis", name, AXES)
+    if len(names) != len(shape):
+        raise CsifeedError(f"axes={text!r} names {len(names)} axes, but the shape is {shape}")
+    for name, size in zip(names, shape, strict=True):
+        if size != {"_": 1, "complex": 2}.get(name, size):
+            raise CsifeedError(f"axes={text!r}: axis {name!r} cannot have length {size} in {shape}")
+    single = [name for name in names if name not in (*SAMPLE_AXES, "_")]
+    if len(set(single)) < len(single) or sum(name in GRID_AXES for name in names) > 1:
+        raise CsifeedError(f"axes={text!r} names an axis twice, or more than one frequency axis")
+    if ("antenna" in names) == ("row" in names or "column" in names):
+        raise CsifeedError(f"axes={text!r} must name either 'antenna', or 'row' and 'column'")
+    return names
+
+
+def array_of(names: list[str], shape: tuple[int, ...]) -> Array | None:
+    """The geometry that row and column axes state."""
+    if "antenna" in names:
+        return None
+    sizes = dict(zip(names, shape, strict=True))
+    return Array.parse("x".join(str(sizes.get(name, 1)) for name in reversed(PANEL_AXES)))
+
+
+def arrange(values: np.ndarray, names: list[str]) -> np.ndarray:
+    """Complex `[sample, receiver, antenna, subcarrier or delay]`. Sample axes fold in C order."""
+    groups = [
+        [axis for axis, name in enumerate(names) if name in (*SAMPLE_AXES, "_")],
+        *(
+            [names.index(name) for name in group if name in names]
+            for group in (["receiver"], ["polarization", "antenna", "column", "row"], GRID_AXES)
+        ),
+        [axis for axis, name in enumerate(names) if name == "complex"],
+    ]
+    shape = [math.prod(values.shape[axis] for axis in group) for group in groups]
+    values = values.transpose([axis for group in groups for axis in group]).reshape(shape)
+    return values[..., 0] + 1j * values[..., 1] if "complex" in names else values[..., 0]
+
+
+def rows_fastest(h: np.ndarray, array: Array) -> np.ndarray:
+    """Reorder the antennas (axis 2) of a file that runs columns fastest."""
+    order = np.arange(array.antennas).reshape(array.polarizations, array.rows, array.columns)
+    return h[:, :, order.transpose(0, 2, 1).ravel()]

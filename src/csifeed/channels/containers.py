@@ -1,0 +1,149 @@
+"""The numeric variables in other people's files. Nothing here can run code from a file."""
+
+import math
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import h5py
+import numpy as np
+import scipy.io
+
+from csifeed.errors import CsifeedError
+from csifeed.storage.memory import check_fits
+
+SUFFIXES = (".mat", ".npy", ".npz", ".h5", ".hdf5")
+_COMPLEX_FIELDS = (("real", "imag"), ("r", "i"), ("re", "im"))
+
+
+@dataclass(frozen=True)
+class Variable:
+    """An array that is read only when it is wanted."""
+
+    name: str
+    shape: tuple[int, ...]
+    is_complex: bool
+    read: Callable[[], np.ndarray]
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.shape} {'complex' if self.is_complex else 'real'}"
+
+
+@contextmanager
+def variables_of(path: Path) -> Iterator[dict[str, Variable]]:
+    """A file's variables by name. Members of structs and groups are named `outer/inner`."""
+    if not path.is_file():
+        raise CsifeedError(f"{path}: no such file")
+    if path.suffix.lower() not in SUFFIXES:
+        raise CsifeedError(f"{path}: the suffix must be one of {', '.join(SUFFIXES)}")
+    readers = {".npy": _npy, ".npz": _npz, ".mat": _hdf5 if h5py.is_hdf5(path) else _matlab}
+    try:
+        with readers.get(path.suffix.lower(), _hdf5)(path) as found:
+            yield {variable.name: variable for variable in found}
+    except CsifeedError:
+        raise
+    except (
+        *(OSError, EOFError, ValueError, TypeError, LookupError, RuntimeError, SyntaxError),
+        *(TokenError, zipfile.BadZipFile, zlib.error, scipy.io.matlab.MatReadError),
+    ) as error:
+        raise CsifeedError(f"{path} is truncated, damaged or of another format: {error}") from error
+
+
+def files_in(folder: Path) -> list[Path]:
+    """The data files of a folder, with numbers in their names ordered as numbers."""
+    files = [f for f in folder.iterdir() if f.suffix.lower() in SUFFIXES and f.name[0] != "."]
+    if not files:
+        raise CsifeedError(f"{folder} holds no {', '.join(SUFFIXES)} file")
+    return sorted(files, key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), f.name))
+
+
+def _variable(name: str, shape: tuple[int, ...], dtype: np.dtype, read: Callable) -> list[Variable]:
+    def checked() -> np.ndarray:
+        # Reading, reordering and scaling each hold a copy for a while.
+        check_fits(2 * math.prod(shape) * max(dtype.itemsize, 8), f"reading {name} {shape}")
+        return read()
+
+    return [Variable(name, shape, dtype.kind == "c", checked)] if dtype.kind in "iufcSU" else []
+
+
+def _numpy_member(name: str, open_member: Callable[[], IO[bytes]]) -> list[Variable]:
+    with open_member() as stream:
+        old = np.lib.format.read_magic(stream) == (1, 0)
+        header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, _, dtype = header(stream)
+
+    def read() -> np.ndarray:
+        with open_member() as stream:
+            return np.lib.format.read_array(stream, allow_pickle=False)
+
+    return _variable(name, shape, dtype, read)
+
+
+@contextmanager
+def _npy(path: Path) -> Iterator[list[Variable]]:
+    found = _numpy_member("array", partial(path.open, "rb"))
+    if not found:
+        raise CsifeedError(f"{path} holds Python objects or records; save a plain numeric array")
+    yield found
+
+
+@contextmanager
+def _npz(path: Path) -> Iterator[list[Variable]]:
+    with zipfile.ZipFile(path) as archive:
+        yield [
+            variable
+            for name in archive.namelist()
+            if name.endswith(".npy")
+            for variable in _numpy_member(name.removesuffix(".npy"), partial(archive.open, name))
+        ]
+
+
+@contextmanager
+def _matlab(path: Path) -> Iterator[list[Variable]]:
+    """MATLAB up to v7. Its directory does not say what is complex, so all of it is read."""
+    check_fits(sum(8 * math.prod(shape) for _, shape, _ in scipy.io.whosmat(path)), str(path))
+
+    def members(name: str, value: Any) -> list[Variable]:
+        if not isinstance(value, np.ndarray):
+            return []
+        if value.dtype.names and value.size == 1:
+            fields = value.dtype.names
+            return [v for key in fields for v in members(f"{name}/{key}", value[key].item())]
+        return _variable(name, value.shape, value.dtype, lambda: value)
+
+    yield [v for name, value in scipy.io.loadmat(path).items() for v in members(name, value)]
+
+
+@contextmanager
+def _hdf5(path: Path) -> Iterator[list[Variable]]:
+    """HDF5, and MATLAB v7.3, which is HDF5 with every array's axes reversed."""
+    found: list[Variable] = []
+
+    def visit(name: str, node: Any) -> None:
+        if not isinstance(node, h5py.Dataset) or name.startswith("#") or node.shape is None:
+            return
+        matlab_class = node.attrs.get("MATLAB_class")
+        # The last two would read other files than the one that was named.
+        if matlab_class == b"char" or node.is_virtual or node.external:
+            return
+        parts = node.dtype.names if node.dtype.names in _COMPLEX_FIELDS else None
+        dtype = np.result_type(node.dtype[0], np.complex64) if parts else node.dtype
+
+        def read() -> np.ndarray:
+            values = node[()]
+            values = values[parts[0]] + 1j * values[parts[1]] if parts else values
+            return values if matlab_class is None else values.T
+
+        shape = node.shape if matlab_class is None else node.shape[::-1]
+        found.extend(_variable(name, shape, dtype, read))
+
+    with h5py.File(path, "r") as file:
+        file.visititems(visit)
+        yield found

@@ -1,0 +1,18 @@
+"""Reducing a terminal with several antennas to one effective channel per subband."""
+
+from torch import Tensor
+
+from csifeed.tensors import leading_eigenvector, unit
+
+
+def dominant_eigenvectors(h: Tensor, subband: int) -> Tensor:
+    """The first row of V^H for each subband, as `[sample, antenna, subband]`.
+
+    `h` is `[sample, terminal antenna, antenna, subcarrier]`. A subband's matrix stacks its
+    `subband` subcarriers and the terminal's antennas as rows.
+    """
+    stacked = unit(h.unflatten(3, (-1, subband)).permute(0, 3, 4, 1, 2).flatten(2, 3), (-2, -1))
+    if stacked.shape[-2] > stacked.shape[-1]:
+        return leading_eigenvector(stacked.mT @ stacked.conj(), squarings=12).mT
+    combiner = leading_eigenvector(stacked @ stacked.mH, squarings=12)
+    return unit((combiner.conj()[..., None, :] @ stacked)[..., 0, :]).mT

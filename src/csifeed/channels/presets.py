@@ -1,0 +1,132 @@
+"""The simulated scenarios and their settings."""
+
+from typing import Any, Literal
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
+
+from csifeed.array import Array
+from csifeed.channels.layout import Layout, Normalize, default_normalize
+from csifeed.errors import CsifeedError, Record, unknown
+
+Pattern = Literal["omni", "38.901"]
+
+
+class Cell(Record):
+    """A TR 38.901 cell. Lengths are in metres, and element spacings in wavelengths."""
+
+    model: Literal["umi", "uma", "inh"]
+    carrier_hz: PositiveFloat
+    los: bool | Literal["random"]
+    normalize: Normalize | None = None
+
+    array: Array
+    element: Pattern = "omni"
+    row_spacing: PositiveFloat = 0.5
+    column_spacing: PositiveFloat = 0.5
+    tilt_deg: float = 0.0
+    height_m: PositiveFloat = 20.0
+
+    # Users are uniform over a ring sector. `isd_m` replaces that, the height and the tilt by
+    # Sionna's own sector drop, with 80% of the terminals indoors and all randomly oriented.
+    min_distance_m: NonNegativeFloat = 10.0
+    max_distance_m: PositiveFloat = 200.0
+    max_angle_deg: float = Field(180.0, gt=0, le=180)
+    isd_m: PositiveFloat | None = None
+    terminal_array: Array = Array(1, 1)
+
+    subcarriers: PositiveInt = 1
+    spacing_hz: PositiveFloat = 15e3
+    first_hz: float | None = None  # offset from the carrier; by default the grid is centred
+    # If set, each run of this many subcarriers is reduced to its dominant eigenvector.
+    subband: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Cell":
+        if not (self.array.regular and self.terminal_array.regular):
+            raise ValueError("a simulated array needs a geometry, such as 4x8")
+        if self.min_distance_m > self.max_distance_m:
+            raise ValueError("min_distance_m exceeds max_distance_m")
+        if self.subband is None and self.terminal_array.antennas > 1:
+            raise ValueError("a terminal with several antennas needs `subband`")
+        if self.subcarriers % (self.subband or 1):
+            raise ValueError(f"subband {self.subband} must divide {self.subcarriers} subcarriers")
+        if self.isd_m and self.model == "inh":
+            raise ValueError("isd_m is for the models umi and uma")
+        return self
+
+    @property
+    def frequencies(self) -> Tensor:
+        """The subcarriers' offsets from the carrier in Hz."""
+        centred = -(self.subcarriers // 2) * self.spacing_hz
+        first = centred if self.first_hz is None else self.first_hz
+        return first + self.spacing_hz * torch.arange(self.subcarriers, dtype=torch.float64)
+
+    @property
+    def layout(self) -> Layout:
+        width = self.subband or 1
+        default = "sample" if self.subband else default_normalize(self.subcarriers)
+        return Layout(
+            array=self.array,
+            subcarriers=self.subcarriers // width,
+            kind="eigenvector" if self.subband else "channel",
+            normalize=self.normalize or default,
+            origin="simulated",
+            carrier_hz=self.carrier_hz,
+            spacing_hz=self.spacing_hz * width,
+        )
+
+
+class SparsePaths(Record):
+    """Paths with CN(0, 1/paths) gains and uniform azimuths, on a half-wave array.
+
+    This is the model of Sohrabi, Attiah and Yu (arXiv 2007.06512).
+    """
+
+    array: Array = Array(1, 64)
+    paths: PositiveInt = 2
+    max_angle_deg: float = Field(30.0, gt=0, le=90)
+    normalize: Normalize = "dataset"
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(array=self.array, subcarriers=1, normalize=self.normalize, origin="simulated")
+
+
+# SCEnet's pilots: every 12th of 1024 subcarriers that lie 15 kHz apart.
+_SCENET = {"array": "4x8", "los": True, "subcarriers": 86, "spacing_hz": 180e3, "first_hz": -7.68e6}
+
+PRESETS: dict[str, tuple[type[Cell | SparsePaths], dict[str, Any]]] = {
+    "umi": (
+        Cell,
+        {"model": "umi", "carrier_hz": 2.18e9, "los": "random", "array": "4x16"}
+        | {"element": "38.901", "row_spacing": 1.0, "tilt_deg": 10.0}
+        | {"min_distance_m": 15.0, "max_angle_deg": 60.0},
+    ),
+    "indoor": (
+        Cell,
+        _SCENET | {"model": "inh", "carrier_hz": 5.3e9, "min_distance_m": 1, "max_distance_m": 30},
+    ),
+    "outdoor": (Cell, _SCENET | {"model": "uma", "carrier_hz": 330e6}),
+    "nr-uma": (
+        Cell,
+        {"model": "uma", "carrier_hz": 4e9, "los": "random", "array": "2x8x2"}
+        | {"element": "38.901", "row_spacing": 0.8, "isd_m": 200.0, "terminal_array": "1x2x2"}
+        | {"subcarriers": 52, "spacing_hz": 180e3, "subband": 4},
+    ),
+    "two-path": (SparsePaths, {}),
+}
+
+
+def scenario(preset: str, /, **overrides: Any) -> Cell | SparsePaths:
+    """A preset with some of its settings changed."""
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    kind, settings = PRESETS[preset]
+    if "first_hz" in settings and overrides.keys() & {"subcarriers", "spacing_hz"}:
+        settings = settings | {"first_hz": None}
+    drop = {"tilt_deg", "height_m", "min_distance_m", "max_distance_m", "max_angle_deg"}
+    if (settings | overrides).get("isd_m") and (ignored := sorted(drop & overrides.keys())):
+        raise CsifeedError(f"preset {preset}: isd_m decides {', '.join(ignored)}")
+    return kind.parse(settings | overrides, f"preset {preset}")

@@ -1,0 +1,106 @@
+"""Drawing a data set from a preset."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from csifeed.channels.dataset import Channels
+from csifeed.channels.eigenvectors import dominant_eigenvectors
+from csifeed.channels.file import create_file
+from csifeed.channels.layout import Layout
+from csifeed.channels.presets import Cell, SparsePaths, scenario
+from csifeed.channels.rays import Rays, paths_of
+from csifeed.channels.scaling import scaled
+from csifeed.channels.sionna_source import RaySource, sionna_stream
+from csifeed.channels.synthesis import Paths, synthesize
+from csifeed.errors import CsifeedError
+from csifeed.storage.atomic import PathLike
+from csifeed.storage.memory import check_fits
+from csifeed.tensors import complex_normal, power, rows_per_batch, seeded
+from csifeed.training.progress import progress_bar
+
+BATCH = 1000
+
+
+def simulate(
+    preset: str,
+    samples: int = 10_000,
+    seed: int = 0,
+    *,
+    out: PathLike | None = None,
+    force: bool = False,
+    **overrides: Any,
+) -> Channels:
+    """Draw `samples` independent channels from a preset, with any of its settings overridden.
+
+    With `out` the channels stream into our HDF5 file and stay there, so the set may exceed memory.
+    """
+    settings = scenario(preset, **overrides)
+    if not isinstance(samples, int | np.integer) or samples < 1:
+        raise CsifeedError(f"samples must be a positive whole number, not {samples!r}")
+    layout, generator = settings.layout, seeded(seed)
+    if isinstance(settings, Cell):
+        batches = _cell_batches(settings, samples, generator)
+    else:
+        batches = _sparse_batches(settings, samples, generator)
+    # Without path loss the raw scale means nothing, so the scaled channels count as the raw ones.
+    factors = torch.ones(1, dtype=torch.float64).expand(samples)
+    if out is not None:
+        with create_file(out, layout, factors, None, force) as h:
+            _fill(h, batches, layout, preset)
+        return Channels.open(out)
+    check_fits(8 * samples * layout.entries, f"without `out`, {samples} channels")
+    h = np.empty((samples, *layout.shape), np.complex64)
+    _fill(h, batches, layout, preset)
+    return Channels.of_scaled(torch.from_numpy(h), layout, factors)
+
+
+def _fill(h: Any, batches: Iterator[Tensor], layout: Layout, preset: str) -> None:
+    """Write scaled channels into the NumPy or HDF5 array `h`."""
+    done, total_power = 0, 0.0
+    with progress_bar(f"simulating {preset}") as advance:
+        for batch in batches:
+            powers = power(batch).mean((1, 2))
+            if layout.normalize == "sample":
+                batch = scaled(batch, powers.rsqrt(), layout)
+            h[done : done + len(batch)] = batch.numpy()
+            done += len(batch)
+            total_power += powers.double().sum().item()
+            advance(done / len(h))
+    if layout.normalize == "dataset":
+        size = rows_per_batch(layout.entries)
+        for start in range(0, done, size):
+            h[start : start + size] *= np.float32(math.sqrt(done / total_power))
+
+
+def channels_of(rays: Rays, cell: Cell) -> Tensor:
+    """The unscaled channels `[sample, terminal antenna, antenna, subcarrier]` of `rays`."""
+    return synthesize(paths_of(rays, cell), cell.array, cell.frequencies)
+
+
+def _cell_batches(cell: Cell, samples: int, generator: torch.Generator) -> Iterator[Tensor]:
+    per_antenna = cell.terminal_array.antennas * max(cell.subcarriers, 64)
+    size = min(BATCH, rows_per_batch(cell.array.antennas * per_antenna, 2**23))
+    with sionna_stream(generator):
+        source = RaySource(cell)
+    for start in range(0, samples, size):
+        with sionna_stream(generator):
+            rays = source.draw(min(size, samples - start))
+        h = channels_of(rays, cell)
+        yield dominant_eigenvectors(h, cell.subband) if cell.subband else h[:, 0]
+
+
+def _sparse_batches(
+    model: SparsePaths, samples: int, generator: torch.Generator
+) -> Iterator[Tensor]:
+    for start in range(0, samples, BATCH):
+        shape = (min(BATCH, samples - start), 1, model.paths)
+        gains = complex_normal((1, model.array.polarizations, *shape), generator)
+        angles = (2 * torch.rand(shape, generator=generator) - 1) * model.max_angle_deg
+        steps = math.pi * angles.deg2rad().sin()
+        paths = Paths(gains, steps, torch.zeros(shape), torch.zeros(shape[:2]))
+        yield synthesize([paths], model.array, torch.zeros(1))[:, 0]

@@ -1,0 +1,208 @@
+"""Commands that make and run a model."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from csifeed.cli.options import Device, Force, Json, Reading, Several, read_channels, show, typed
+
+
+def train(
+    data: Path,
+    scheme: str | None = None,
+    *,
+    out: Path,
+    bits: Annotated[list[int] | None, Several] = None,
+    pilots: int | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    validation: Path | None = None,
+    seed: int = 0,
+    device: Device = "cpu",
+    force: Force = False,
+    as_json: Json = False,
+    reading: Reading | None = None,
+    **settings: str,
+) -> None:
+    """Fit a scheme to channels.
+
+    Parameters
+    ----------
+    data: Path
+        The training channels.
+    scheme: str
+        A scheme's name. By default, our best one for this kind of data.
+    out: Path
+        The model file to write.
+    bits: list[int]
+        The report lengths to serve.
+    pilots: int
+        The number of spatial pilots. By default every antenna is seen.
+    minutes: float
+        A wall-clock budget.
+    steps: int
+        A budget in gradient steps, which repeats exactly.
+    validation: Path
+        Channels that choose checkpoints. By default a part of the data is held back.
+    seed: int
+        Decides the start, the batches and the part held back.
+    settings: str
+        The scheme's own settings, such as --latent 8.
+    """
+    import csifeed as cf
+    from csifeed.schemes.base import listed
+    from csifeed.storage.atomic import check_writable
+    from csifeed.training.ranks import rank
+
+    check_writable(out, force)
+    channels = read_channels(data, reading)
+    held_back = None if validation is None else read_channels(validation, reading, channels)
+    model = cf.train(
+        *(channels, scheme),
+        bits=bits,
+        pilots=pilots,
+        validation=held_back,
+        minutes=minutes,
+        steps=steps,
+        seed=seed,
+        device=device,
+        **typed(settings),
+    )
+    if rank() == 0:
+        model.save(out, force)
+        show({"file": out, "scheme": model.name, "bits": listed(model.rates)}, as_json)
+
+
+def encode(
+    model: Path,
+    data: Path,
+    /,
+    *,
+    out: Path,
+    bits: int | None = None,
+    snr_db: float | None = None,
+    seed: int = 0,
+    device: Device = "cpu",
+    force: Force = False,
+    as_json: Json = False,
+    reading: Reading | None = None,
+) -> None:
+    """Observe channels and write their reports.
+
+    Parameters
+    ----------
+    model: Path
+        A trained model.
+    data: Path
+        The channels.
+    out: Path
+        The report file to write.
+    bits: int
+        The report length, if the model serves several.
+    snr_db: float
+        Add pilot noise at this SNR. By default there is none.
+    seed: int
+        Decides the noise.
+    """
+    import csifeed as cf
+    from csifeed.storage.atomic import check_writable
+
+    check_writable(out, force)
+    scheme = cf.load_scheme(model, device)
+    bits = scheme.check_rate(bits)
+    channels = read_channels(data, reading, scheme)
+    file = cf.ReportFile.of(scheme, scheme.reports(channels, bits, snr_db, seed), snr_db)
+    file.save(out, force)
+    show({"file": out, "reports": len(file), "bits": bits}, as_json)
+
+
+def decode(
+    model: Path,
+    reports: Path,
+    /,
+    *,
+    out: Path,
+    scale_from: Path | None = None,
+    device: Device = "cpu",
+    force: Force = False,
+    as_json: Json = False,
+    reading: Reading | None = None,
+) -> None:
+    """Turn a report file back into channels (sample, antenna, subcarrier).
+
+    Parameters
+    ----------
+    model: Path
+        The model that made the reports.
+    reports: Path
+        The report file.
+    out: Path
+        The .npy or .mat file to write.
+    scale_from: Path
+        The channels that were encoded. Where each was scaled by a factor of its own, only they
+        know it; a whole set's one factor is undone without them.
+    """
+    import csifeed as cf
+    from csifeed.storage.arrays import write_complex
+    from csifeed.tensors import rows_per_batch
+
+    scheme = cf.load_scheme(model, device)
+    file = cf.ReportFile.load(reports, scheme)
+    origin = None if scale_from is None else read_channels(scale_from, reading, scheme)
+    if origin is not None and len(origin) != len(file):
+        raise cf.CsifeedError(f"{scale_from} has {len(origin)} channels for {len(file)} reports")
+
+    def channels(rows: slice) -> object:
+        mean = scheme.decode(file.reports(rows), file.snr_db).mean.cpu()
+        return (
+            mean / scheme.layout.scale if origin is None else origin[rows].unscale(mean)
+        ).numpy()
+
+    size = rows_per_batch(scheme.layout.entries)
+    batches = (channels(slice(start, start + size)) for start in range(0, len(file), size))
+    write_complex(out, (len(file), *scheme.layout.shape), batches, force)  # type: ignore[arg-type]
+    original = origin is not None or scheme.layout.normalize == "dataset"
+    scale = (
+        "original" if original else "each channel at power 1; --scale-from restores the original"
+    )
+    show({"file": out, "channels": len(file), "scale": scale, "leaves out": scheme.up_to}, as_json)
+
+
+def export(
+    model: Path,
+    /,
+    *,
+    out: Path,
+    data: Path | None = None,
+    bits: int | None = None,
+    snr_db: float | None = None,
+    vectors: int = 16,
+    format: Literal["npz", "mat"] = "npz",
+    force: Force = False,
+    as_json: Json = False,
+    reading: Reading | None = None,
+) -> None:
+    """Write test vectors and, for a neural scheme, its two halves as ONNX.
+
+    Parameters
+    ----------
+    model: Path
+        A trained model.
+    out: Path
+        The folder to write into.
+    data: Path
+        Channels for the test vectors. By default they are decoded from random reports.
+    bits: int
+        The report length, if the model serves several.
+    snr_db: float
+        The SNR of the test vectors. By default there is no noise.
+    vectors: int
+        How many test vectors.
+    format: str
+        The test vectors' file type.
+    """
+    import csifeed as cf
+
+    scheme = cf.load_scheme(model)
+    channels = None if data is None else read_channels(data, reading, scheme)
+    files = cf.export(scheme, out, channels, bits, snr_db, vectors, format, force)
+    show({"files": files}, as_json)

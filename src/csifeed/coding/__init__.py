@@ -1,0 +1,1 @@
+"""Quantisers, bit fields and the entropy coder."""

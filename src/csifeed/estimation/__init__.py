@@ -1,0 +1,1 @@
+"""Pilots, and channel estimators for one subcarrier."""

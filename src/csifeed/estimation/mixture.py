@@ -1,0 +1,99 @@
+"""Zero-mean complex Gaussian mixtures: fitting, and the posterior under linear observations."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from csifeed.estimation.hermitian import features, from_features, outer_features
+from csifeed.tensors import TINY, energy, identity_like, rows_per_batch, seeded, trace
+from csifeed.training.budget import Budget
+from csifeed.training.progress import progress_bar
+
+
+@dataclass(frozen=True)
+class Mixture:
+    weights: Tensor  # [component]
+    covariances: Tensor  # [component, dimension, dimension]
+
+    def observed(self, pilots: Tensor, noise: Tensor) -> "ObservedMixture":
+        """The mixture seen as y = pilots h + n, for noise of covariance `noise`."""
+        cross = self.covariances @ pilots.mH
+        seen = (pilots @ cross + noise).to(torch.complex128)
+        rounding = 1e-6 * trace(seen)[:, None, None] / seen.shape[-1] + TINY
+        factor = torch.linalg.cholesky(seen + rounding * identity_like(seen))
+        log_determinants = 2 * factor.diagonal(dim1=-2, dim2=-1).real.log().sum(-1)
+        offsets = self.weights.clamp_min(TINY).log() - log_determinants.to(self.weights)
+        return ObservedMixture(self, cross, torch.cholesky_inverse(factor).to(cross), offsets)
+
+
+@dataclass(frozen=True)
+class ObservedMixture:
+    prior: Mixture
+    cross: Tensor  # E[h y^H] for each component
+    precisions: Tensor  # the inverse of E[y y^H] for each component
+    offsets: Tensor  # log weight - log det E[y y^H]
+
+    def scores(self, y: Tensor) -> Tensor:
+        """The log of each component's joint density with `y` `[sample, pilot]`, up to a constant."""
+        return self.offsets - outer_features(y) @ features(self.precisions).T
+
+    def mean(self, y: Tensor, responsibilities: Tensor | None = None) -> Tensor:
+        """E[h | y]: the components' LMMSE estimates, weighted by their posterior probabilities."""
+        if responsibilities is None:
+            responsibilities = posterior(self.scores(y))
+        filters = _blend(responsibilities, self.cross @ self.precisions)
+        return (filters @ y[..., None])[..., 0]
+
+
+def _blend(weights: Tensor, matrices: Tensor) -> Tensor:
+    """Real-weighted sums of complex matrices, at half the cost of a complex product."""
+    sums = weights @ torch.view_as_real(matrices.contiguous()).flatten(1)
+    return torch.view_as_complex(sums.view(len(weights), *matrices.shape[1:], 2))
+
+
+def fit_mixture(x: Tensor, components: int, budget: Budget, iterations: int = 25) -> Mixture:
+    """Expectation maximisation on `x` `[sample, dimension]`, with each covariance shrunk a little.
+
+    The shrinkage adds one pseudo-sample of the overall covariance, scaled to the component's
+    power, so that a component with few members stays usable.
+    """
+    samples, size = x.shape
+    overall = x.T @ x.conj() / samples
+    overall = overall + 1e-4 * trace(overall) / size * identity_like(overall)
+    seeds = x[torch.randperm(samples, generator=seeded(budget.seed, 3))[:components]]
+    seeds = seeds[torch.arange(components) % len(seeds)]
+    relative = (energy(seeds) / trace(overall))[:, None, None]
+    covariances = 0.5 * from_features(outer_features(seeds)) + 0.5 * relative * overall
+    mixture = Mixture(torch.full((components,), 1 / components, device=x.device), covariances)
+    with progress_bar("fitting a Gaussian mixture") as advance:
+        for iteration in range(iterations if components > 1 else 1):
+            counts, scatter = _statistics(x, mixture)
+            relative = (trace(scatter) + 1e-3 * trace(overall)) / (counts + 1e-3) / trace(overall)
+            covariances = (scatter + relative[:, None, None] * overall) / (counts + 1)[
+                :, None, None
+            ]
+            mixture = Mixture((counts + 0.5) / (samples + components / 2), covariances)
+            advance(iteration / iterations)
+            if budget.expired:
+                break
+    return mixture
+
+
+def _statistics(x: Tensor, mixture: Mixture) -> tuple[Tensor, Tensor]:
+    """Each component's expected count and scatter matrix."""
+    identity = identity_like(mixture.covariances)
+    seen = mixture.observed(identity, 0 * identity)
+    precisions = features(seen.precisions)
+    counts, scatter = torch.zeros_like(seen.offsets), torch.zeros_like(precisions)
+    for batch in x.split(rows_per_batch(precisions.shape[1])):
+        outer = outer_features(batch)
+        responsibilities = posterior(seen.offsets - outer @ precisions.T)
+        counts += responsibilities.sum(0)
+        scatter.addmm_(responsibilities.T, outer)
+    return counts, from_features(scatter)
+
+
+def posterior(scores: Tensor) -> Tensor:
+    """Softmax without denormal numbers, which slow a matrix product a hundredfold."""
+    return (scores - scores.amax(-1, keepdim=True).detach()).clamp_min(-25).softmax(-1)

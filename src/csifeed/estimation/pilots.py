@@ -1,0 +1,45 @@
+"""Pilot matrices `[pilot, antenna]` with unit-norm rows, and what a terminal receives."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from csifeed.array import Array
+from csifeed.errors import CsifeedError
+from csifeed.tensors import complex_normal, power
+
+PilotRows = Literal["strongest", "spread"]
+
+# The SNRs that one trained model serves, and the one assumed where none is given.
+SNR_RANGE_DB = (0.0, 20.0)
+ASSUMED_SNR_DB = 30.0
+
+
+def noise_variance(snr_db: float | None) -> float:
+    return 10 ** (-(ASSUMED_SNR_DB if snr_db is None else snr_db) / 10)
+
+
+def check_pilots(pilots: int | None, array: Array) -> None:
+    if pilots is not None and pilots > array.antennas:
+        raise CsifeedError(f"{pilots} pilots exceed the array's {array.antennas} antennas")
+
+
+def dft_pilots(h: Tensor, array: Array, count: int | None, rows: PilotRows) -> Tensor:
+    """Rows of the 2-D DFT: those with the most power in `h` `[sample, antenna]`, or evenly spread.
+
+    With `count=None` every antenna is seen, and the matrix is the identity.
+    """
+    if count is None:
+        return torch.eye(array.antennas, dtype=h.dtype, device=h.device)
+    dft = array.beams().conj().resolve_conj().to(h.device)
+    if rows == "spread":
+        return dft[torch.linspace(0, array.antennas - 1, count).round().long()]
+    return dft[power(h @ dft.T).mean(0).topk(count).indices.sort().values]
+
+
+def add_training_noise(y: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """`y` `[sample, pilot]` at SNRs drawn from the served range, and the noise variances."""
+    snr_db = torch.empty(len(y)).uniform_(*SNR_RANGE_DB, generator=generator).to(y.device)
+    variance = 10 ** (-snr_db / 10)
+    return y + variance.sqrt()[:, None] * complex_normal(y.shape, generator, y.device), variance

@@ -1,0 +1,60 @@
+"""A precoder's arguments, checked and brought to one batch axis and unit scale."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from csifeed.errors import CsifeedError
+from csifeed.tensors import TensorLike, as_complex, energy, rows_per_batch, trace, unit
+
+Noise = float | TensorLike
+
+
+def solve_in_batches(
+    solver: Callable[..., Tensor],
+    h: TensorLike,
+    noise_variance: Noise,
+    covariance: TensorLike | None = None,
+) -> Tensor:
+    """Run `solver(h, noise[, covariance])` on cache-sized batches, and scale to power 1.
+
+    The solver sees `[batch, user, antenna]` channels whose users' energies sum to 1, and the
+    noise `[batch]` scaled alike, so that its own constants hold for data of any magnitude.
+    """
+    h = as_complex(h)
+    if h.ndim < 2:
+        raise CsifeedError(f"channels must be [..., user, antenna], not {tuple(h.shape)}")
+    *leading, users, antennas = h.shape
+    noise = torch.as_tensor(noise_variance, dtype=torch.float64, device=h.device)
+    if not (noise.isfinite() & (noise > 0)).all():
+        raise CsifeedError("noise_variance must be positive and finite")
+    inputs = [h.reshape(-1, users, antennas), noise.broadcast_to(leading).reshape(-1)]
+    entries = users * antennas
+    if covariance is not None:
+        covariance = as_complex(covariance).to(h)
+        if covariance.shape != (*h.shape, antennas):
+            raise CsifeedError(
+                f"a mean of shape {tuple(h.shape)} needs a covariance of shape "
+                f"{(*h.shape, antennas)}, not {tuple(covariance.shape)}"
+            )
+        inputs.append(covariance.reshape(-1, users, antennas, antennas))
+        entries *= antennas
+    if not h.numel():
+        return h.mT
+    size = rows_per_batch(entries, 2**21 if h.is_cpu else 2**27)
+    batches = zip(*(tensor.split(size) for tensor in inputs), strict=True)
+    v = torch.cat([unit(solver(*_rescaled(*batch)), (-2, -1)).to(h.dtype) for batch in batches])
+    return v.reshape(*leading, antennas, users)
+
+
+def _rescaled(h: Tensor, noise: Tensor, covariance: Tensor | None = None) -> list[Tensor]:
+    total = energy(h, (-2, -1))
+    if covariance is not None:
+        total = total + trace(covariance).sum(-1)
+    if not total.isfinite().all():
+        raise CsifeedError("channels or covariances hold NaN or infinite values")
+    factor = 1 / total.where(total > 0, 1)
+    # The bounds keep single precision in range; they lie 120 dB from any real link.
+    scaled = [h * factor.sqrt()[:, None, None], (noise * factor).clamp(1e-12, 1e12).to(total.dtype)]
+    return scaled if covariance is None else [*scaled, covariance * factor[:, None, None, None]]

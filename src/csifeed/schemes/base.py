@@ -1,0 +1,280 @@
+"""The contract that every feedback scheme keeps."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import torch
+from pydantic import PositiveInt, field_validator
+from torch import Tensor, nn
+
+from csifeed.array import Array
+from csifeed.belief import Belief, UpTo, joined_covariance
+from csifeed.channels.dataset import Channels
+from csifeed.channels.layout import Layout
+from csifeed.errors import CsifeedError, Record
+from csifeed.storage.atomic import PathLike
+from csifeed.storage.formats import MODEL
+from csifeed.storage.tensor_file import checksum, write_tensors
+from csifeed.tensors import (
+    TensorLike,
+    as_complex,
+    as_tensor,
+    complex_normal,
+    rows_per_batch,
+    seeded,
+)
+from csifeed.training.budget import Budget
+
+MAX_BITS = 2**20
+Covariance = Callable[[int], Tensor]
+
+
+class Settings(Record):
+    """A scheme's own settings. After a fit they hold all that decides the model's structure."""
+
+    bits: tuple[PositiveInt, ...] = ()
+
+    @field_validator("bits", mode="before")
+    @classmethod
+    def _as_list(cls, bits: Any) -> Any:
+        return (bits,) if isinstance(bits, Integral) else bits
+
+    @field_validator("bits")
+    @classmethod
+    def _ascending(cls, bits: tuple[int, ...]) -> tuple[int, ...]:
+        if max(bits, default=0) > MAX_BITS:
+            raise ValueError(f"a report has at most {MAX_BITS} bits")
+        return tuple(sorted(set(bits)))
+
+    @property
+    def fix_length(self) -> bool:
+        """Whether these settings decide the report length, so that no budget applies."""
+        return False
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Real parameters, and real multiply-adds for one report; docs/conventions.md has the rule."""
+
+    terminal_parameters: int
+    terminal_multiply_adds: int
+    station_parameters: int
+    station_multiply_adds: int
+
+
+class Scheme(nn.Module, ABC):
+    """Channel -> observation -> bits -> belief.
+
+    A family implements `fit`, `_encode` and `_decode`, and a constructor that builds the empty
+    model from a layout and fitted settings. This class checks input, batches, pads and saves.
+    """
+
+    name: ClassVar[str]
+    settings_type: ClassVar[type[Settings]] = Settings
+    multi_rate: ClassVar[bool] = True
+    up_to: UpTo = "nothing"
+    pilot_spacing: int = 1
+
+    def __init__(self, layout: Layout, settings: Any) -> None:
+        super().__init__()
+        self.layout = layout
+        self.settings = settings
+        self.pilot_matrix: Tensor | None
+        self.register_buffer("pilot_matrix", None)
+        self.trained_on: Tensor  # the keys of the channels that the fit could see
+        self.register_buffer("trained_on", torch.zeros(0, dtype=torch.int64))
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, training: Channels, validation: Channels, settings: Any, budget: Budget) -> Self:
+        """Make a model for the data. `settings.bits` must end up holding its rates."""
+
+    @abstractmethod
+    def _encode(self, observation: Tensor, bits: int, snr_db: float | None) -> Tensor:
+        """At most `bits` bits for each sample of a checked batch."""
+
+    @abstractmethod
+    def _decode(self, report: Tensor, snr_db: float | None) -> tuple[Tensor, Covariance | None]:
+        """The mean, and a function from subcarrier to covariance unless that is zero."""
+
+    @property
+    def rates(self) -> tuple[int, ...]:
+        """The report lengths that this scheme serves, in bits."""
+        return self.settings.bits
+
+    @property
+    def pilots(self) -> int | None:
+        return getattr(self.settings, "pilots", None)
+
+    @property
+    def device(self) -> torch.device:
+        return self.trained_on.device
+
+    @property
+    def label(self) -> str:
+        """The scheme's name in tables."""
+        return self.name
+
+    @property
+    def observation_shape(self) -> tuple[int, int]:
+        antennas, subcarriers = self.layout.shape
+        return self.pilots or antennas, -(-subcarriers // self.pilot_spacing)
+
+    @torch.no_grad()
+    def observe(
+        self, h: TensorLike | Channels, snr_db: float | None = None, seed: int = 0
+    ) -> Tensor:
+        """What the terminal receives, `[sample, pilot, observed subcarrier]`.
+
+        The noise has variance 10^(-snr_db/10) per entry; `snr_db=None` adds none.
+        """
+        if isinstance(h, Channels):
+            self.layout.check_serves(h.layout)
+            h = h.h
+        y = _checked(h, self.layout.shape, "channels [sample, antenna, subcarrier]", snr_db)
+        y = y[..., :: self.pilot_spacing].to(self.device, torch.complex64)
+        if self.pilot_matrix is not None:
+            y = (y.mT @ self.pilot_matrix.T).mT
+        if snr_db is None:
+            return y
+        noise = complex_normal(y.shape, seeded(seed), y.device)
+        return noise.mul_(10 ** (-snr_db / 20)).add_(y)
+
+    @torch.no_grad()
+    def encode(
+        self, observation: TensorLike, bits: int | None = None, snr_db: float | None = None
+    ) -> Tensor:
+        """Reports as bool `[sample, bits]`. `bits` may be left out if there is one rate."""
+        bits = self.check_rate(bits)
+        what = "an observation [sample, pilot, observed subcarrier]"
+        y = _checked(observation, self.observation_shape, what, snr_db)
+        reports = torch.zeros(len(y), bits, dtype=torch.bool, device=self.device)
+        for rows in self._batches(len(y)):
+            batch = y[rows].to(self.device, torch.complex64).resolve_conj()
+            if not torch.view_as_real(batch).abs().max() < 1e15:
+                raise CsifeedError("the observation holds NaN, infinite or huge (over 1e15) values")
+            message = self._encode(batch, bits, snr_db)
+            reports[rows, : message.shape[1]] = message
+        return reports
+
+    @torch.no_grad()
+    def decode(self, report: TensorLike, snr_db: float | None = None) -> Belief:
+        """The base station's belief, from the reports and the SNR alone."""
+        report = as_tensor(report)
+        if report.ndim != 2 or not (report.dtype == torch.bool or report.eq(report != 0).all()):
+            raise CsifeedError("reports must be [sample, bits] of booleans, or of zeros and ones")
+        self.check_rate(report.shape[1])
+        _check_snr(snr_db)
+        shape = (len(report), *self.layout.shape)
+        mean = torch.empty(shape, dtype=torch.complex64, device=self.device)
+        covariances = []
+        for rows in self._batches(len(report)):
+            mean[rows], covariance = self._decode(report[rows].to(self.device, torch.bool), snr_db)
+            if covariance is not None:
+                covariances.append(covariance)
+        return Belief(mean, joined_covariance(covariances) if covariances else None, self.up_to)
+
+    def reports(
+        self,
+        channels: Channels,
+        bits: int | None = None,
+        snr_db: float | None = None,
+        seed: int = 0,
+    ) -> Iterator[Tensor]:
+        """Observe and encode a set of any size, batch by batch."""
+        self.layout.check_serves(channels.layout)
+        for number, h in enumerate(channels.batches()):
+            yield self.encode(self.observe(h, snr_db, seed * 2**32 + number), bits, snr_db)
+
+    def check_rate(self, bits: int | None) -> int:
+        if bits is None and len(self.rates) == 1:
+            return self.rates[0]
+        if bits is None or bits not in self.rates:
+            raise CsifeedError(
+                f"this {self.name} model serves {listed(self.rates)} bits"
+                + ("; choose one with bits=" if bits is None else f", not {bits}")
+            )
+        return int(bits)
+
+    def truncate(self, h: Tensor) -> Tensor | None:
+        """What the scheme's delay window leaves of `h`; None if it has no window."""
+        return None
+
+    def cost(self, bits: int | None = None) -> Cost | None:
+        """The size and work of both ends at one rate, where the scheme counts them."""
+        return None
+
+    def for_array(self, array: str | Array) -> Self:
+        """A scheme for another array that shares this one's weights and has its own rates."""
+        raise CsifeedError(f"a {self.name} model serves only its own array, {self.layout.array}")
+
+    @property
+    def fingerprint(self) -> str:
+        """The checksum of the model's file, which identifies it."""
+        return checksum(self._header(), self.state_dict())
+
+    def save(self, path: PathLike, force: bool = False) -> None:
+        """Write the model as safetensors. An existing file is replaced only with `force`."""
+        write_tensors(path, MODEL, self._header(), self.state_dict(), force)
+
+    def _header(self) -> dict[str, Any]:
+        return {
+            "scheme": self.name,
+            "layout": self.layout.model_dump(mode="json"),
+            "settings": self.settings.model_dump(mode="json"),
+        }
+
+    def _batches(self, samples: int) -> list[slice]:
+        size = min(1024, rows_per_batch(self.layout.entries, 2**20))
+        return [slice(start, start + size) for start in range(0, samples, size)]
+
+    def __repr__(self) -> str:
+        return f"Scheme({self.label}, {listed(self.rates)} bits, for {self.layout})"
+
+
+def listed(sizes: Sequence[int]) -> str:
+    """Ascending sizes for a message."""
+    if len(sizes) > 3 and sizes[-1] - sizes[0] == len(sizes) - 1:
+        return f"{sizes[0]} to {sizes[-1]}"
+    return ", ".join(map(str, sizes))
+
+
+def largest_fitting(sizes: Sequence[int], bits: int, name: str) -> int:
+    """The largest of a fixed-size scheme's `sizes` that a report of `bits` can hold."""
+    fitting = [size for size in sizes if size <= bits]
+    if not fitting:
+        known = listed(sorted(set(sizes)))
+        raise CsifeedError(f"no setting of {name} fits {bits} bits; its sizes are {known}")
+    return max(fitting)
+
+
+def require_narrowband(layout: Layout, name: str) -> None:
+    if layout.subcarriers != 1:
+        raise CsifeedError(f"{name} is for one subcarrier, and the data has {layout.subcarriers}")
+
+
+def require_bits(settings: Settings, name: str) -> None:
+    if not settings.bits:
+        raise CsifeedError(f"{name} needs bits=, the length of a report")
+
+
+def _checked(values: TensorLike, shape: tuple[int, int], what: str, snr_db: float | None) -> Tensor:
+    _check_snr(snr_db)
+    tensor = as_complex(values)
+    if tensor.ndim == 2 and shape[1] == 1:
+        tensor = tensor[..., None]
+    if tensor.shape[1:] != shape:
+        raise CsifeedError(
+            f"this model takes {what} of shape (*, {shape[0]}, {shape[1]}), not "
+            f"{tuple(tensor.shape)}"
+        )
+    return tensor
+
+
+def _check_snr(snr_db: float | None) -> None:
+    if snr_db is not None and not (math.isfinite(snr_db) and abs(snr_db) <= 150):
+        raise CsifeedError(f"snr_db must lie within +-150, or be None for no noise, not {snr_db}")

@@ -1,0 +1,101 @@
+"""Training a scheme, and loading one from its file."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from csifeed.channels.dataset import Channels
+from csifeed.channels.identity import row_keys
+from csifeed.channels.layout import Kind, Layout
+from csifeed.errors import CsifeedError
+from csifeed.estimation.pilots import check_pilots
+from csifeed.schemes.base import Scheme, Settings
+from csifeed.schemes.registry import scheme_class
+from csifeed.storage.atomic import PathLike
+from csifeed.storage.formats import MODEL
+from csifeed.storage.tensor_file import read_tensors
+from csifeed.training.budget import Budget, usable_device
+
+VALIDATION_FRACTION, VALIDATION_ROWS = 0.1, 4000
+
+
+def train(
+    channels: Channels,
+    scheme: str | type[Scheme] | None = None,
+    *,
+    bits: int | Sequence[int] | None = None,
+    pilots: int | None = None,
+    validation: Channels | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    **settings: Any,
+) -> Scheme:
+    """Fit a scheme to `channels`; with no name, our best one for this kind of data.
+
+    Further keywords are the scheme's own settings. A part of the channels is held back to choose
+    checkpoints and settings, unless `validation` is given. `minutes` is a wall-clock budget;
+    `steps` with `seed` repeats a run exactly.
+    """
+    budget = Budget.starting_now(minutes, steps, seed, device)
+    if not isinstance(channels, Channels):
+        raise CsifeedError("train takes Channels; wrap an array as cf.Channels(h, array=...)")
+    family, parsed = configure(scheme, channels.kind, {"bits": bits, "pilots": pilots, **settings})
+    return fit_scheme(family, parsed, channels, validation, budget)
+
+
+def fit_scheme(
+    family: type[Scheme],
+    settings: Settings,
+    channels: Channels,
+    validation: Channels | None,
+    budget: Budget,
+) -> Scheme:
+    check_pilots(getattr(settings, "pilots", None), channels.array)
+    seen = [row_keys(channels)]
+    if validation is None:
+        held = min(VALIDATION_FRACTION, VALIDATION_ROWS / max(len(channels), 1))
+        channels, validation = channels.split(budget.seed, (1 - held, held))
+    else:
+        validation = validation.scaled_like(channels.layout)
+        seen.append(row_keys(validation))
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(budget.seed)
+        model = family.fit(channels, validation, settings, budget)
+    if model.state_dict().keys() != {"trained_on"}:
+        model.trained_on = torch.cat(seen).unique()
+    return model.to(budget.device).eval().requires_grad_(False)
+
+
+def configure(
+    scheme: str | type[Scheme] | None, kind: Kind, settings: Mapping[str, Any]
+) -> tuple[type[Scheme], Settings]:
+    """The family that a name stands for, and its checked settings."""
+    given = {key: value for key, value in settings.items() if value is not None}
+    scheme = scheme or default_scheme(kind, given.get("pilots"))
+    family = scheme_class(scheme) if isinstance(scheme, str) else scheme
+    parsed = family.settings_type.parse(given, family.name)
+    if len(parsed.bits) > 1 and not family.multi_rate:
+        raise CsifeedError(f"a {family.name} model serves one report length; train one for each")
+    return family, parsed
+
+
+def default_scheme(kind: Kind, pilots: int | None) -> str:
+    return "vqvae-s"
+
+
+def load_scheme(path: PathLike, device: str | torch.device = "cpu") -> Scheme:
+    """Read a model that `Scheme.save` wrote."""
+    header, tensors = read_tensors(path, MODEL)
+    family = scheme_class(header["scheme"])
+    layout = Layout.parse(header["layout"], str(path))
+    with torch.random.fork_rng(devices=[]):
+        model = family(layout, family.settings_type.parse(header["settings"], str(path)))
+    model.trained_on = tensors["trained_on"]
+    try:
+        model.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise CsifeedError(f"{path} does not hold the tensors of a {family.name} model") from error
+    return model.to(usable_device(device)).eval().requires_grad_(False)

@@ -1,0 +1,246 @@
+"""`vqvae-s`, `vqvae-i` and `ae`: one backbone, pilots and phase handling, and three losses."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, ClassVar, Literal, Self
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from torch import Tensor, nn
+
+from csifeed.channels.dataset import Channels
+from csifeed.channels.layout import Layout
+from csifeed.coding.bitfields import pack, pack_floats, unpack, unpack_floats, width_of
+from csifeed.coding.quantizers import gaussian_quantiles, nearest
+from csifeed.estimation.pilots import PilotRows, add_training_noise, dft_pilots
+from csifeed.schemes.base import (
+    Covariance,
+    Scheme,
+    Settings,
+    largest_fitting,
+    require_bits,
+    require_narrowband,
+)
+from csifeed.schemes.layers import residual_mlp
+from csifeed.schemes.vqvae.networks import ConvolutionalEncoder, DenseEncoder, convolutional_decoder
+from csifeed.schemes.vqvae.toeplitz import Toeplitz
+from csifeed.tensors import TINY, complex_normal, energy, power
+from csifeed.training.budget import Budget
+from csifeed.training.loop import Recipe, optimize
+
+COMMITMENT = 0.25  # beta of eq. (3)
+MAX_LEVEL_BITS = 12
+RECIPES = {
+    "dense": Recipe(steps=8_000, batch_size=256, learning_rate=3e-3, weight_decay=0.02),
+    "paper": Recipe(steps=4_000, batch_size=128, learning_rate=7e-4),
+}
+
+
+class AutoencoderSettings(Settings):
+    pilots: PositiveInt | None = None
+    pilot_rows: PilotRows = "strongest"
+    latent: Annotated[int, Field(ge=1, le=4096)] | None = None
+    backbone: Literal["dense", "paper"] = "dense"
+    width: int = Field(128, ge=1, le=4096)
+    # Sum-rate ignores a channel's common phase. The paper keeps it.
+    phase: Literal["remove", "keep"] = "remove"
+
+    @property
+    def fix_length(self) -> bool:
+        return True
+
+
+class VqVaeSettings(AutoencoderSettings):
+    levels: Annotated[int, Field(ge=2, le=2**MAX_LEVEL_BITS)] | None = None
+
+    @field_validator("levels")
+    @classmethod
+    def _whole_bits(cls, levels: int | None) -> int | None:
+        if levels is not None and levels.bit_count() != 1:
+            raise ValueError("must be a power of two")
+        return levels
+
+    @property
+    def fix_length(self) -> bool:
+        return self.latent is not None and self.levels is not None
+
+
+class StatisticalSettings(VqVaeSettings):
+    # The loss adds this noise to the target and to C. Without it the latent is spent on weak
+    # directions that no precoder uses.
+    floor: PositiveFloat = 0.3
+
+
+class FloatAutoencoder(Scheme):
+    """`ae`: the latent goes out as 32-bit floats."""
+
+    name = "ae"
+    settings_type: ClassVar[type[Settings]] = AutoencoderSettings
+    multi_rate = False
+    pilot_matrix: Tensor
+
+    def __init__(self, layout: Layout, settings: AutoencoderSettings) -> None:
+        super().__init__(layout, settings)
+        assert settings.latent is not None
+        self.up_to = "phase" if settings.phase == "remove" else "nothing"
+        pilots, antennas = self.observation_shape[0], layout.array.antennas
+        self.pilot_matrix = torch.zeros(pilots, antennas, dtype=torch.complex64)
+        self.toeplitz = Toeplitz(layout.array)
+        beams, outputs = len(self.toeplitz.q), self._decoder_outputs()
+        self.encoder: nn.Module
+        if settings.backbone == "paper":
+            self.encoder = ConvolutionalEncoder(beams, settings.latent)
+            self.decoder = convolutional_decoder(beams, settings.latent, outputs)
+        else:
+            self.encoder = DenseEncoder(pilots, beams, settings.latent, settings.width)
+            self.decoder = residual_mlp(settings.latent, settings.width, outputs, blocks=3)
+        self.normalize = nn.BatchNorm1d(settings.latent, affine=False)
+
+    @classmethod
+    def fit(
+        cls, training: Channels, validation: Channels, settings: AutoencoderSettings, budget: Budget
+    ) -> Self:
+        require_narrowband(training.layout, cls.name)
+        model = cls(training.layout, cls._sized(settings, training.layout))
+        h = training.gather()[..., 0]
+        model.pilot_matrix = dft_pilots(h, training.array, settings.pilots, settings.pilot_rows)
+        model.to(budget.device)._train(h, validation.gather(limit=4000)[..., 0], budget)
+        return model
+
+    def _train(self, h: Tensor, validation: Tensor, budget: Budget) -> None:
+        loss = partial(self._loss, self._squared_error)
+        optimize(self, loss, h, validation, RECIPES[self.settings.backbone], budget, self.name)
+
+    @classmethod
+    def _sized(cls, settings: AutoencoderSettings, layout: Layout) -> AutoencoderSettings:
+        """The settings with the latent's size and the report's length both decided."""
+        latent = settings.latent or (max(1, settings.bits[0] // 32) if settings.bits else 8)
+        bits = settings.bits or (32 * latent,)
+        largest_fitting([32 * latent], bits[0], cls.name)
+        return settings.replace(latent=latent, bits=bits)
+
+    def _decoder_outputs(self) -> int:
+        return 2 * self.layout.array.antennas
+
+    def _latent(self, y: Tensor) -> Tensor:
+        angular = y @ (self.toeplitz.q @ self.pilot_matrix.mH).T
+        if self.up_to == "phase":
+            strongest = angular.gather(1, power(angular).argmax(1, keepdim=True))
+            turn = (strongest + TINY).sgn().conj()
+            y, angular = y * turn, angular * turn
+        return self.normalize(self.encoder(y, angular))
+
+    def _bottleneck(self, latent: Tensor) -> tuple[Tensor, Tensor | float]:
+        """What the decoder gets in training, and the loss of getting there."""
+        return latent, 0.0
+
+    def _mean(self, outputs: Tensor) -> Tensor:
+        antennas = self.layout.array.antennas
+        return torch.complex(outputs[:, :antennas], outputs[:, antennas : 2 * antennas])
+
+    def _squared_error(self, h: Tensor, outputs: Tensor, generator: torch.Generator) -> Tensor:
+        """Eq. (8); with the phase removed, at the best common phase."""
+        mean = self._mean(outputs)
+        overlap = (h.conj() * mean).sum(1)
+        return (
+            energy(h)
+            + energy(mean)
+            - 2 * (overlap.abs() if self.up_to == "phase" else overlap.real)
+        )
+
+    def _loss(
+        self, reconstruction: Callable[..., Tensor], h: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        # Common phase is uniform in every real channel, so a random turn is free new data.
+        h = h * complex_normal((len(h), 1), generator, h.device).sgn()
+        y, _ = add_training_noise(h @ self.pilot_matrix.T, generator)
+        code, penalty = self._bottleneck(self._latent(y))
+        return reconstruction(h, self.decoder(code), generator).mean() + penalty
+
+    def _encode(self, observation: Tensor, bits: int, snr_db: float | None) -> Tensor:
+        return pack_floats(self._latent(observation[..., 0]))
+
+    def _read(self, report: Tensor) -> Tensor:
+        return unpack_floats(report[:, : 32 * self.settings.latent])
+
+    def _decode(self, report: Tensor, snr_db: float | None) -> tuple[Tensor, Covariance | None]:
+        return self._mean(self.decoder(self._read(report)))[..., None], None
+
+
+class InstantaneousVqVae(FloatAutoencoder):
+    """`vqvae-i`: each latent entry is replaced by the nearest of a few learned scalars."""
+
+    name = "vqvae-i"
+    settings_type: ClassVar[type[Settings]] = VqVaeSettings
+
+    def __init__(self, layout: Layout, settings: VqVaeSettings) -> None:
+        super().__init__(layout, settings)
+        assert settings.levels is not None
+        self.embedding = nn.Parameter(gaussian_quantiles(settings.levels))
+
+    @classmethod
+    def _sized(cls, settings: AutoencoderSettings, layout: Layout) -> AutoencoderSettings:
+        assert isinstance(settings, VqVaeSettings)
+        if not settings.fix_length:
+            require_bits(settings, cls.name)
+        widths = [width_of(settings.levels)] if settings.levels else range(1, MAX_LEVEL_BITS + 1)
+        bits = settings.bits[0] if settings.bits else (settings.latent or 0) * widths[0]
+        sizes = [(settings.latent or max(1, bits // width), width) for width in widths]
+        largest_fitting([latent * width for latent, width in sizes], bits, cls.name)
+        fitting = [(latent, width) for latent, width in sizes if latent * width <= bits]
+        # The fullest report wins; among nearly full ones, a latent as long as the observation.
+        natural = 1.5 * (settings.pilots or layout.array.antennas)
+        latent, width = min(
+            fitting, key=lambda s: abs(s[0] / natural - 1) + 5 * (1 - s[0] * s[1] / bits)
+        )
+        return settings.replace(latent=latent, levels=2**width, bits=(bits,))
+
+    def _bottleneck(self, latent: Tensor) -> tuple[Tensor, Tensor | float]:
+        """Eq. (3), with gradients copied past the quantiser."""
+        levels = self.embedding.sort().values
+        chosen = nearest(latent.detach(), levels.detach())
+        code = levels.gather(0, chosen.flatten()).view_as(latent)
+        dictionary = (latent.detach() - code).square().sum(1).mean()
+        commitment = (latent - code.detach()).square().sum(1).mean()
+        return latent + (code - latent).detach(), dictionary + COMMITMENT * commitment
+
+    def _encode(self, observation: Tensor, bits: int, snr_db: float | None) -> Tensor:
+        indices = nearest(self._latent(observation[..., 0]), self.embedding.sort().values)
+        return pack(indices, width_of(self.settings.levels))
+
+    def _read(self, report: Tensor) -> Tensor:
+        widths = [width_of(self.settings.levels)] * self.settings.latent
+        return self.embedding.sort().values[unpack(report, widths)]
+
+
+class StatisticalVqVae(InstantaneousVqVae):
+    """`vqvae-s`: the decoder gives a mean and a block-Toeplitz covariance."""
+
+    name = "vqvae-s"
+    settings_type = StatisticalSettings
+
+    def _train(self, h: Tensor, validation: Tensor, budget: Budget) -> None:
+        # From a cold start the covariance explains the channel and the mean is never learned, so
+        # the squared error goes first.
+        super()._train(h, validation, budget.part(0.35))
+        recipe = replace(RECIPES[self.settings.backbone], batch_size=128)
+        loss = partial(self._loss, self._likelihood)
+        optimize(self, loss, h, validation, recipe, budget, f"{self.name}, covariance")
+
+    def _decoder_outputs(self) -> int:
+        return super()._decoder_outputs() + len(self.toeplitz.q)
+
+    def _spectrum(self, outputs: Tensor) -> Tensor:
+        return outputs[:, -len(self.toeplitz.q) :].clamp(-20, 10).exp()
+
+    def _likelihood(self, h: Tensor, outputs: Tensor, generator: torch.Generator) -> Tensor:
+        floor = self.settings.floor
+        target = h + floor**0.5 * complex_normal(h.shape, generator, h.device)
+        mean, spectrum = self._mean(outputs), self._spectrum(outputs)
+        return self.toeplitz.loss(target, mean, spectrum, floor, self.up_to == "phase")
+
+    def _decode(self, report: Tensor, snr_db: float | None) -> tuple[Tensor, Covariance]:
+        outputs = self.decoder(self._read(report))
+        spectrum = self._spectrum(outputs)
+        return self._mean(outputs)[..., None], lambda _: self.toeplitz.covariance(spectrum)

@@ -1,0 +1,39 @@
+"""Plain arrays for other programs, as .npy, .npz or .mat."""
+
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+import scipy.io
+
+from csifeed.errors import CsifeedError
+from csifeed.storage.atomic import atomic
+
+MATLAB_BYTES = 2**31
+
+
+def write_named(path: Path, arrays: Mapping[str, np.ndarray], force: bool) -> None:
+    with atomic(path, force) as scratch:
+        if path.suffix == ".mat":
+            scipy.io.savemat(scratch, dict(arrays))
+        else:
+            np.savez(scratch, allow_pickle=False, **arrays)
+
+
+def write_complex(
+    path: Path, shape: tuple[int, ...], batches: Iterable[np.ndarray], force: bool
+) -> None:
+    """complex64 batches as one array: streamed into .npy, or as `H` in .mat."""
+    if path.suffix not in (".npy", ".mat"):
+        raise CsifeedError(f"{path}: the suffix must be .npy or .mat")
+    if path.suffix == ".mat":
+        if 8 * math.prod(shape) >= MATLAB_BYTES:
+            raise CsifeedError(f"{path}: a .mat variable holds under 2 GB; write .npy")
+        write_named(path, {"H": np.concat(list(batches))}, force)
+        return
+    with atomic(path, force) as scratch, scratch.open("wb") as file:
+        header = {"descr": np.dtype(np.complex64).str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        for batch in batches:
+            file.write(batch.astype(np.complex64, copy=False).tobytes())

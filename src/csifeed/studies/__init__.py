@@ -1,0 +1,1 @@
+"""Comparing schemes: scoring, intervals, study files, and the results page."""

@@ -1,0 +1,73 @@
+"""Files named by a hash of all that decides them."""
+
+import hashlib
+import json
+import shutil
+import sys
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from csifeed.studies.summary import LIBRARIES
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Any number of processes may share one folder."""
+
+    folder: Path
+
+    def fetch(self, kind: str, key: str, suffix: str, make: Callable[[Path, Path], Any]) -> Path:
+        """The file for `key`. If it is missing, `make(path, scratch folder)` writes it.
+
+        The scratch folder outlives a killed run, and is where a fit keeps its checkpoints.
+        """
+        path = self.folder / kind / f"{key}{suffix}"
+        if path.exists():
+            return path
+        scratch = path.with_suffix(".work")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # The system releases the lock of a killed process.
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
+                scratch.mkdir(exist_ok=True)
+                made = scratch / f"result{suffix}"
+                made.unlink(missing_ok=True)
+                make(made, scratch)
+                made.replace(path)
+                shutil.rmtree(scratch)
+        return path
+
+
+def key_of(*parts: Any) -> str:
+    """A hash of `parts`, of csifeed's own code and of the libraries' versions."""
+    text = json.dumps([parts, _own_code()], sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def digest_of(files: list[Path]) -> list[str]:
+    digests = []
+    for path in files:
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digests
+
+
+def code_of(thing: type) -> list[str]:
+    """The digest of the package or module that defines `thing`."""
+    file = getattr(sys.modules[thing.__module__.partition(".")[0]], "__file__", None)
+    if file is None:
+        return [uuid.uuid4().hex]  # typed at a prompt: there is no telling whether it changed
+    path = Path(file)
+    return digest_of(sorted(path.parent.rglob("*.py")) if path.stem == "__init__" else [path])
+
+
+@cache
+def _own_code() -> list[str]:
+    return [*code_of(Cache), *(version(name) for name in LIBRARIES)]

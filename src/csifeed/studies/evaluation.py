@@ -1,0 +1,126 @@
+"""Scoring trained schemes on test channels."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+
+from csifeed.channels.dataset import Channels
+from csifeed.channels.identity import row_keys
+from csifeed.errors import CsifeedError
+from csifeed.schemes.base import Scheme
+from csifeed.studies.reconstruction import Reconstruction
+from csifeed.studies.results import PERFECT_CSI, Place, Results
+from csifeed.studies.scoring import Condition, Precoder, score
+from csifeed.studies.summary import Scored, summarize
+
+Source = Scheme | Reconstruction
+
+
+def evaluate(
+    schemes: Source | Sequence[Source] | Mapping[str, Source],
+    test: Channels,
+    *,
+    users: int | Sequence[int] | None = None,
+    snr_db: float | Sequence[float] | None = None,
+    bits: int | Sequence[int] | None = None,
+    precoder: Precoder | Sequence[Precoder] | None = None,
+    seed: int = 0,
+    groups: int = 500,
+    subband: int | None = None,
+    perfect_observation: bool = False,
+    allow_trained: bool = False,
+) -> Results:
+    """Score schemes on all of `test`, with the same noise and user groups for each.
+
+    `users` adds the sum-rate, beside perfect CSI. `snr_db=None` observes without noise. `bits`
+    defaults to each scheme's own rates, and a scheme with one rate always uses it. A mapping gives
+    the labels. Channels that a model was trained on are refused unless `allow_trained`.
+    """
+    if not isinstance(test, Channels):
+        raise CsifeedError("evaluate takes Channels; wrap an array as cf.Channels(h, array=...)")
+    sources = _labelled(schemes)
+    models = [source for source in sources.values() if isinstance(source, Scheme)]
+    test = prepared(test, models, allow_trained)
+    device = models[0].device if models else torch.device("cpu")
+    options = {"groups": groups, "subband": subband, "perfect_observation": perfect_observation}
+
+    def scored(place: Place, source: Source | None, precoder: Precoder | None) -> Scored:
+        given = {"bits": place.bits, "snr_db": place.snr_db, "users": place.users, "seed": seed}
+        condition = Condition.parse({**given, **options, "precoder": precoder}, "evaluate")
+        return place, [score(source, test, condition, device)]
+
+    points = []
+    for snr, count in product(_values(snr_db), _values(users)):
+        sweep = {k: v for k, v in {"snr_db": snr, "users": count}.items() if v is not None}
+        place = Place.parse({"label": PERFECT_CSI, **sweep, "sweep": sweep}, "evaluate")
+        for label, source in sources.items():
+            for rate, chosen in product(_rates(source, bits), _values(precoder if count else None)):
+                points.append(
+                    scored(describe(place.replace(label=label), source, rate), source, chosen)
+                )
+        if count is not None:
+            points.append(scored(place, None, "wmmse"))
+    return summarize(points, test, device, title="Evaluation", seeds=[seed])
+
+
+def prepared(test: Channels, models: Sequence[Scheme], allow_trained: bool) -> Channels:
+    """`test` on the models' scale, once it is known to suit them all."""
+    for model in models:
+        test = test.scaled_like(model.layout)
+    scales = {
+        m.layout.scale for m in models if "simulated" not in (m.layout.origin, test.layout.origin)
+    }
+    if len(scales) > 1:
+        raise CsifeedError("the models' training sets were scaled apart; load them with like=")
+    keys = row_keys(test) if models and not allow_trained else torch.zeros(0)
+    for model in models:
+        if seen := int(torch.isin(keys, model.trained_on.cpu()).sum()):
+            raise CsifeedError(
+                f"{seen} of {len(test)} test channels were used to train {model.label}; score "
+                "other channels, or pass --allow-trained (allow_trained=True)"
+            )
+    return test
+
+
+def describe(place: Place, source: Source, bits: int) -> Place:
+    if isinstance(source, Reconstruction):
+        return place.replace(bits=bits, bits_verified=False)
+    return place.replace(
+        scheme=source.name, bits=bits, pilots=source.pilots, cost=source.cost(bits)
+    )
+
+
+def shown_rates(rates: Sequence[int]) -> Sequence[int]:
+    """A model that serves every budget is scored at the powers of two."""
+    return rates if len(rates) <= 32 else [r for r in rates if r.bit_count() == 1] or rates[:1]
+
+
+def _rates(source: Source, bits: int | Sequence[int] | None) -> Sequence[int]:
+    if isinstance(source, Reconstruction):
+        return [source.bits]
+    if bits is None or len(source.rates) == 1:
+        return shown_rates(source.rates)
+    return [source.check_rate(rate) for rate in _values(bits)]
+
+
+def _values(value: Any) -> list[Any]:
+    return np.array(value, dtype=object).ravel().tolist()
+
+
+def _labelled(schemes: Source | Iterable[Source] | Mapping[str, Source]) -> dict[str, Source]:
+    if isinstance(schemes, Mapping):
+        return dict(schemes)
+    seen: Counter[str] = Counter()
+    labelled = {}
+    for source in schemes if isinstance(schemes, Iterable) else [schemes]:
+        if not isinstance(source, Source):
+            raise CsifeedError(f"evaluate takes schemes and reconstructions, not {source!r:.60}")
+        seen[source.label] += 1
+        labelled[source.label + (f" #{seen[source.label]}" if seen[source.label] > 1 else "")] = (
+            source
+        )
+    return labelled

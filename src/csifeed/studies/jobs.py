@@ -1,0 +1,177 @@
+"""A study as independent jobs: each fits one model, and scores it at all its points."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from csifeed.array import Array
+from csifeed.channels.dataset import Channels
+from csifeed.channels.layout import Kind
+from csifeed.errors import CsifeedError, unknown
+from csifeed.schemes.base import Scheme
+from csifeed.schemes.factory import configure, fit_scheme, load_scheme
+from csifeed.studies.cache import Cache, code_of, key_of
+from csifeed.studies.data import StudyData
+from csifeed.studies.evaluation import describe, prepared, shown_rates
+from csifeed.studies.results import PERFECT_CSI, Failure, Place
+from csifeed.studies.scoring import Condition, Precoder, Score, score
+from csifeed.studies.study_file import Entry, Link, Study, Sweep, Training
+from csifeed.training.budget import Budget, usable_device
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    label: str
+    seed: int
+    sweep: Sweep
+    link: Link
+    scheme: str | None = None  # None scores perfect CSI
+    settings: dict[str, Any] | None = None
+    training: Training | None = None
+    precoders: tuple[Precoder | None, ...] = (None,)
+    follows: tuple[str, ...] = ()  # which of "bits" and "pilots" come from the sweep
+
+    def __str__(self) -> str:
+        settings = self.settings or {}
+        details = [f"{key} {settings[key]}" for key in ("bits", "pilots") if settings.get(key)]
+        return f"{self.label} ({', '.join([*details, f'seed {self.seed}'])})"
+
+
+Outcome = list[tuple[Place, Score]] | Failure
+
+
+def plan(study: Study, kind: Kind) -> list[Job]:
+    """All jobs, with every scheme's name and settings checked."""
+    jobs = [job for entry in study.schemes for job in _entry_jobs(entry, study, kind)]
+    if study.baseline not in (None, *(job.label for job in jobs)):
+        raise unknown("baseline", study.baseline, dict.fromkeys(job.label for job in jobs))
+    if study.sweep.users:
+        jobs += [Job(PERFECT_CSI, seed, study.sweep, study.link) for seed in study.sweep.seeds]
+    return jobs
+
+
+def _entry_jobs(entry: Entry, study: Study, kind: Kind) -> Iterator[Job]:
+    sweep = study.sweep
+    has_budget = entry.minutes is not None or entry.steps is not None
+    training = Training(minutes=entry.minutes, steps=entry.steps) if has_budget else study.training
+    variants = [dict(zip(entry.vary, v, strict=True)) for v in product(*entry.vary.values())]
+    for variant, pilots in product(
+        variants, [entry.pilots] if entry.pilots else sweep.pilots or [None]
+    ):
+        own = {**(entry.model_extra or {}), **variant}
+        family, parsed = configure(entry.name, kind, {**own, "pilots": pilots})
+        follows = () if entry.bits or parsed.fix_length or not sweep.bits else ("bits",)
+        rates = sweep.bits if follows else entry.bits
+        follows += ("pilots",) if pilots and not entry.pilots else ()  # type: ignore[assignment]
+        for bits, seed in product(
+            [rates] if family.multi_rate or not rates else [[rate] for rate in rates], sweep.seeds
+        ):
+            yield Job(
+                _label(entry, family.name, own, variant),
+                *(seed, sweep, study.link, family.name),
+                {**own, "pilots": pilots, "bits": bits or None},
+                training,
+                tuple(entry.precoders) or (None,),
+                follows,
+            )
+
+
+def _label(entry: Entry, name: str, own: dict[str, Any], variant: dict[str, Any]) -> str:
+    """The entry's label, in which `{key}` stands for a varied value; else name and settings."""
+    if entry.label is None:
+        return name + (f" ({', '.join(f'{k}={v}' for k, v in own.items())})" if own else "")
+    label = entry.label
+    for key, value in variant.items():
+        label = label.replace(f"{{{key}}}", str(value))
+    return label
+
+
+def run_job(job: Job, data: StudyData, cache: Cache, device: str) -> Outcome:
+    """A job's scores, or why it failed; a failure must not cost the other jobs."""
+    try:
+        model, model_key = _model(job, data, cache, device)
+        return list(_scores(job, model, model_key, data, cache, device))
+    except Exception as error:
+        log.debug("%s failed", job, exc_info=True)
+        cause = (
+            str(error) if isinstance(error, CsifeedError) else f"{type(error).__name__}: {error}"
+        )
+        return Failure(job=str(job), message=" ".join(cause.split()))
+
+
+def _model(job: Job, data: StudyData, cache: Cache, device: str) -> tuple[Scheme | None, str]:
+    if job.scheme is None or job.settings is None or job.training is None:
+        return None, PERFECT_CSI
+    training, validation, _ = data.open()
+    family, settings = configure(job.scheme, training.kind, job.settings)
+    limits = job.training.model_dump()
+    key = key_of(
+        data.training_key,
+        family.name,
+        code_of(family),
+        settings.model_dump(),
+        limits,
+        job.seed,
+        device,
+    )
+
+    def fit(out: Path, scratch: Path) -> None:
+        log.info("training %s", job)
+        budget = Budget.starting_now(**limits, seed=job.seed, device=device)
+        budget = replace(budget, checkpoints=scratch)
+        fit_scheme(family, settings, training, validation, budget).save(out)
+
+    model = load_scheme(cache.fetch("models", key, ".safetensors", fit), device)
+    # A fit by `minutes` does not repeat, so scores belong to the file and not only to its key.
+    return model, key + model.fingerprint
+
+
+def _scores(
+    job: Job, whole: Scheme | None, model_key: str, data: StudyData, cache: Cache, device: str
+) -> Iterator[tuple[Place, Score]]:
+    all_antennas = prepared(data.open()[2], [whole] if whole else [], allow_trained=False)
+    sweep = job.sweep
+    for array in sweep.array or [None]:
+        model, test = _on_array(whole, all_antennas, array)
+        rates = shown_rates(model.rates) if model else [None]
+        for snr_db, users, bits, precoder in product(
+            sweep.snr_db or [None], sweep.users or [None], rates, job.precoders
+        ):
+            shared = {"snr_db": snr_db, "users": users, "array": array and str(array)}
+            axes = shared | {"bits": bits, "pilots": model and model.pilots}
+            swept = {axis: axes[axis] for axis in (*shared, *job.follows) if axes[axis] is not None}
+            place = Place.parse({"label": job.label, **shared, "sweep": swept}, "study")
+            condition = Condition(
+                bits=bits,
+                snr_db=snr_db,
+                users=users,
+                precoder=precoder,
+                seed=job.seed,
+                **dict(job.link),
+            )
+            key = key_of(model_key, data.test_key, array, condition.model_dump(), device)
+            found = _cached_score(model, test, condition, key, cache, device)
+            yield describe(place, model, bits) if model and bits else place, found
+
+
+def _on_array(
+    model: Scheme | None, test: Channels, array: Array | None
+) -> tuple[Scheme | None, Channels]:
+    if array in (None, test.array):
+        return model, test
+    assert array is not None
+    return model and model.for_array(array), test.subarray(array.rows, array.columns)
+
+
+def _cached_score(
+    model: Scheme | None, test: Channels, condition: Condition, key: str, cache: Cache, device: str
+) -> Score:
+    def make(out: Path, _: Path) -> None:
+        out.write_text(score(model, test, condition, usable_device(device)).model_dump_json())
+
+    return Score.model_validate_json(cache.fetch("scores", key, ".json", make).read_bytes())

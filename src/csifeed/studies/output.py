@@ -1,0 +1,56 @@
+"""The files of a results folder."""
+
+import io
+import re
+from contextlib import ExitStack
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from csifeed.storage.atomic import atomic, check_writable
+from csifeed.studies.page import render_page
+from csifeed.studies.plots import STYLE, figures
+from csifeed.studies.results import METRICS, Results
+from csifeed.studies.tables import all_tables, as_csv, as_latex
+
+PAGE = "report.html"
+FILES = (PAGE, "tables.tex", "results.csv", "results.json")
+_PLOT = re.compile(rf"(cost|({'|'.join(METRICS)})-\d+)\.pdf")
+
+
+def check_output(folder: Path, force: bool) -> None:
+    for path in (*(folder / name for name in FILES), *_plots_in(folder)):
+        check_writable(path, force)
+
+
+def write_results(results: Results, folder: Path, force: bool) -> Path:
+    check_output(folder, force)
+    plots = figures(results)
+    texts = (
+        render_page(results, {name: rendered(figure, "svg") for name, figure in plots.items()}),
+        "\n".join(map(as_latex, all_tables(results))),
+        as_csv(results),
+        results.to_json(),
+    )
+    contents = {folder / f"plots/{name}.pdf": rendered(plot, "pdf") for name, plot in plots.items()}
+    contents |= {folder / name: text.encode() for name, text in zip(FILES, texts, strict=True)}
+    # All files are written before any moves into place, and the JSON moves first: it tells a
+    # later run whose folder this is.
+    with ExitStack() as stack:
+        for path, content in contents.items():
+            stack.enter_context(atomic(path, force)).write_bytes(content)
+    for stale in set(_plots_in(folder)) - contents.keys():
+        stale.unlink()
+    return folder / PAGE
+
+
+def rendered(figure: Figure, kind: str) -> bytes:
+    data = io.BytesIO()
+    with matplotlib.rc_context(STYLE):
+        figure.savefig(data, format=kind, dpi=110)
+    return data.getvalue()
+
+
+def _plots_in(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("plots/*.pdf") if _PLOT.fullmatch(path.name)]

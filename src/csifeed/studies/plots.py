@@ -1,0 +1,191 @@
+"""The figures of a study. A scheme keeps its colour and marker in all of them."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, NullFormatter, NullLocator
+
+from csifeed.studies.results import METRICS, Point, Results
+
+STYLE: Any = {
+    "text.parse_math": False,  # a label with dollar signs is text
+    "font.size": 10,
+    "axes.grid": True,
+    "grid.alpha": 0.3,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "svg.hashsalt": "csifeed",
+}
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
+    *("#6a3d9a", "#8c564b", "#a6a600", "#e7298a", "#1b4f4f"),
+)
+MARKERS = "osD^vPX"
+DASHES = ("-", "--", ":", "-.")
+AXIS_TITLES = {
+    "bits": "Report length (bits)",
+    "snr_db": "SNR (dB)",
+    "pilots": "Pilots (count)",
+    "users": "Users (count)",
+}
+CAPTIONS = {
+    "bits": "{} bits",
+    "snr_db": "{:g} dB",
+    "pilots": "{} pilots",
+    "users": "{} users",
+    "array": "array {}",
+}
+MOST_FIGURES = 24
+
+
+def figures(results: Results) -> dict[str, Figure]:
+    """Each metric along each swept axis, by file name; with no sweep, a chart of the points."""
+    present = [m for m in METRICS if any(m in p.metrics for p in results.points)]
+    wanted = [results.metric, "sum_rate", "nmse_db", *(["sgcs"] * (results.layout.subcarriers > 1))]
+    made: dict[str, Figure] = {}
+    with matplotlib.rc_context(STYLE):
+        for metric in dict.fromkeys(m for m in wanted if m in present):
+            points = [p for p in results.points if metric in p.metrics]
+            views = list(_views(points)) or [(None, {}, points)]
+            for number, (axis, fixed, shown) in enumerate(views[: MOST_FIGURES - len(made)], 1):
+                made[f"{metric}-{number}"] = _figure(results, metric, axis, fixed, shown)
+        costed = [p for p in results.points if p.cost and results.metric in p.metrics]
+        if len({p.label for p in costed}) > 1:
+            made["cost"] = _cost_figure(results, costed)
+    return made
+
+
+def caption(sweep: dict[str, Any]) -> str:
+    return ", ".join(text.format(sweep[axis]) for axis, text in CAPTIONS.items() if axis in sweep)
+
+
+def _views(points: list[Point]) -> Iterator[tuple[str, dict[str, Any], list[Point]]]:
+    """Each axis that some line runs along, at each combination of the other axes."""
+    values = {a: list(dict.fromkeys(p.sweep[a] for p in points if a in p.sweep)) for a in CAPTIONS}
+    for axis in AXIS_TITLES:
+        others = {name: swept for name, swept in values.items() if name != axis and swept}
+        for combination in product(*others.values()):
+            fixed = dict(zip(others, combination, strict=True))
+            shown = [p for p in points if p.meets(fixed)]
+            if any(
+                len({getattr(p, axis) for p in line}) > 1 for line in _lines(shown, axis).values()
+            ):
+                yield axis, fixed, shown
+
+
+def _lines(points: list[Point], axis: str | None) -> dict[str, list[Point]]:
+    """A line whose length is its own, not the sweep's, says so in its name."""
+    lines: dict[str, list[Point]] = {}
+    for point in points:
+        own_length = axis != "bits" and "bits" not in point.sweep and point.bits
+        lines.setdefault(point.line + (f", {point.bits} bits" if own_length else ""), []).append(
+            point
+        )
+    return lines
+
+
+def _style(results: Results, point: Point) -> dict[str, Any]:
+    if point.is_reference:
+        return {"color": "#555555", "linestyle": "--", "marker": None}
+    labels = list(dict.fromkeys(p.label for p in results.points))
+    precoders = list(dict.fromkeys(p.precoder for p in results.points if p.label == point.label))
+    index = labels.index(point.label)
+    return {
+        "color": COLOURS[index % len(COLOURS)],
+        "marker": MARKERS[index % len(MARKERS)],
+        "linestyle": DASHES[precoders.index(point.precoder) % len(DASHES)],
+    }
+
+
+def _values(points: list[Point], metric: str) -> tuple[np.ndarray, np.ndarray]:
+    estimates = [point.metrics[metric] for point in points]
+    margins = [0 if e.high is None else e.high - e.mean for e in estimates]
+    return np.array([e.mean for e in estimates]), np.array(margins)
+
+
+def _figure(
+    results: Results, metric: str, axis: str | None, fixed: dict[str, Any], points: list[Point]
+) -> Figure:
+    if axis is None:
+        return _dot_figure(results, metric, points)
+    handles = {}
+    figure = Figure(layout="constrained")
+    plot = figure.subplots()
+    for name, line in _lines(points, axis).items():
+        style = _style(results, line[0])
+        if getattr(line[0], axis) is None:
+            handles[name] = plot.axhline(line[0].metrics[metric].mean, **style)
+            continue
+        line = sorted(line, key=lambda point: getattr(point, axis))
+        x, (y, margin) = [getattr(point, axis) for point in line], _values(line, metric)
+        handles[name] = plot.errorbar(x, y, margin, markersize=4.5, capsize=2, **style)
+    for curve in (results.study or {}).get("published", []):
+        if (curve["axis"], curve["metric"]) == (axis, metric):
+            handles[curve["label"]] = plot.plot(curve["x"], curve["y"], "kx:")[0]
+    _ticks(plot, axis, sorted({getattr(p, axis) for p in points} - {None}))
+    plot.set(xlabel=AXIS_TITLES[axis], ylabel=METRICS[metric].heading, title=caption(fixed))
+    return _with_legend(figure, handles)
+
+
+def _ticks(plot: Axes, axis: str, values: list[Any]) -> None:
+    if axis == "bits" and values[-1] >= 6 * values[0]:
+        plot.set_xscale("log", base=2)
+        plot.xaxis.set_minor_locator(NullLocator())
+        low, high = (values[0] - 1).bit_length(), values[-1].bit_length()
+        values = [2**exponent for exponent in range(low, high)]
+    if len(values) <= 12:
+        plot.set_xticks(values, [f"{value:g}" for value in values])
+
+
+def _with_legend(figure: Figure, handles: dict[str, Any]) -> Figure:
+    columns = 2 if max(map(len, handles)) <= 32 else 1
+    figure.set_size_inches(6.4, 3.9 + 0.22 * -(-len(handles) // columns))
+    # Matplotlib would drop a label that starts with an underscore.
+    names = [f" {name}" for name in handles]
+    figure.legend(handles.values(), names, loc="outside lower center", ncols=columns, frameon=False)
+    return figure
+
+
+def _dot_figure(results: Results, metric: str, points: list[Point]) -> Figure:
+    figure = Figure((6.4, 1.2 + 0.36 * len(points)), layout="constrained")
+    plot = figure.subplots()
+    shared = {a: v for a, v in points[0].sweep.items() if all(p.sweep.get(a) == v for p in points)}
+    names = []
+    for row, point in enumerate(points):
+        style = _style(results, point)
+        y, margin = _values([point], metric)
+        plot.errorbar(y, [row], xerr=margin, color=style["color"], marker=style["marker"] or "|")
+        own = {
+            a: v
+            for a, v in (point.sweep | {"bits": point.bits}).items()
+            if a not in shared and v is not None
+        }
+        names.append(", ".join(filter(None, [point.line, caption(own)])))
+    plot.set_yticks(range(len(points)), names)
+    plot.set(xlabel=METRICS[metric].heading, title=caption(shared), ylim=(len(points) - 0.5, -0.5))
+    return figure
+
+
+def _cost_figure(results: Results, points: list[Point]) -> Figure:
+    """Quality against the terminal's work, at the report length that most lines have."""
+    condition = {axis: value for axis, value in points[0].sweep.items() if axis != "bits"}
+    points = [p for p in points if p.meets(condition)]
+    lengths = [p.bits for p in points]
+    bits = max(sorted(lengths, key=lambda b: abs(np.log((b or 1) / 512))), key=lengths.count)
+    figure = Figure(layout="constrained")
+    plot, handles = figure.subplots(), {}
+    for point in (p for p in points if p.bits == bits):
+        assert point.cost is not None
+        style = _style(results, point) | {"linestyle": ""}
+        x = [point.cost.terminal_multiply_adds]
+        handles[point.line] = plot.errorbar(x, *_values([point], results.metric), **style)
+    plot.set(xscale="log", xlabel="Terminal's work (multiply-adds per report)")
+    plot.xaxis.set_major_formatter(EngFormatter(sep=""))
+    plot.xaxis.set_minor_formatter(NullFormatter())
+    plot.set(ylabel=METRICS[results.metric].heading, title=caption(condition | {"bits": bits}))
+    return _with_legend(figure, handles)

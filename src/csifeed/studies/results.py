@@ -1,0 +1,119 @@
+"""What a study or an evaluation found, and its JSON file."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from csifeed.channels.layout import Layout
+from csifeed.errors import CsifeedError, Record
+from csifeed.schemes.base import Cost
+from csifeed.storage.atomic import PathLike
+from csifeed.storage.formats import RESULTS
+from csifeed.studies.intervals import Estimate
+
+PERFECT_CSI = "perfect CSI"
+
+
+class Metric(NamedTuple):
+    title: str
+    unit: str
+    digits: int
+    sign: int  # +1 if more is better
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title} ({self.unit})"
+
+
+METRICS = {
+    "sum_rate": Metric("Sum-rate", "bit/s/Hz", 2, +1),
+    "nmse_db": Metric("NMSE", "dB", 2, -1),
+    "truncated_nmse_db": Metric("Truncated NMSE", "dB", 2, -1),
+    "truncation_floor_db": Metric("Truncation floor", "dB", 2, -1),
+    "sgcs": Metric("SGCS", "0 to 1", 3, +1),
+    "cosine": Metric("Cosine similarity", "0 to 1", 3, +1),
+}
+
+
+class Place(Record):
+    """Which line was scored, and under which condition."""
+
+    label: str
+    scheme: str | None = None  # None for perfect CSI and for estimates made elsewhere
+    precoder: str | None = None
+    bits: int | None = None
+    bits_verified: bool = True
+    pilots: int | None = None
+    snr_db: float | None = None
+    users: int | None = None
+    array: str | None = None
+    # The sweep's values that apply. A line that lacks an axis holds for all of that axis.
+    sweep: dict[str, int | float | str] = {}
+    cost: Cost | None = None
+
+    @property
+    def line(self) -> str:
+        return f"{self.label}, {self.precoder}" if self.precoder else self.label
+
+    @property
+    def is_reference(self) -> bool:
+        return self.bits is None
+
+    def meets(self, sweep: dict[str, Any]) -> bool:
+        return all(self.sweep.get(axis, value) == value for axis, value in sweep.items())
+
+
+class Point(Place):
+    """A metric that the belief makes meaningless is absent, and shown as n/a."""
+
+    metrics: dict[str, Estimate]
+    # These metrics minus those of `points[baseline]`, on the same channels, groups and noise.
+    baseline: int | None = None
+    differences: dict[str, Estimate] = {}
+
+
+class Failure(Record):
+    job: str
+    message: str
+
+
+class Results(Record):
+    title: str
+    description: str = ""
+    layout: Layout
+    test_channels: int
+    metric: str  # the one that leads the page
+    points: list[Point]
+    failures: list[Failure] = []
+    notes: list[str] = []
+    seeds: list[int]
+    environment: dict[str, str]
+    study: dict[str, Any] | None = None
+
+    def select(self, **wanted: Any) -> list[Point]:
+        """The points with these values, such as `label="dft", snr_db=15`."""
+        return [p for p in self.points if all(getattr(p, k) == v for k, v in wanted.items())]
+
+    def to_json(self, indent: int | None = 1) -> str:
+        return json.dumps(RESULTS.stamp(self.model_dump(mode="json")), indent=indent)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read `results.json`, or the one in a folder."""
+        path = Path(path) / "results.json" if Path(path).is_dir() else Path(path)
+        try:
+            stamped = json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise CsifeedError(f"cannot read results from {path}: {error}") from error
+        return cls.parse(RESULTS.open(stamped, path), str(path))
+
+    def save(self, folder: PathLike, force: bool = False) -> Path:
+        """Write JSON, CSV, LaTeX, PDF plots and the HTML page; return the page's path."""
+        from csifeed.studies.output import write_results
+
+        return write_results(self, Path(folder), force)
+
+    def __str__(self) -> str:
+        from csifeed.studies.tables import as_text, main_table
+
+        return as_text(main_table(self))

@@ -1,0 +1,118 @@
+"""Running a study file, here or on a Dask cluster."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from csifeed.errors import CsifeedError
+from csifeed.storage.atomic import PathLike
+from csifeed.studies.cache import Cache
+from csifeed.studies.data import prepare, preset_layout
+from csifeed.studies.jobs import Job, Outcome, plan, run_job
+from csifeed.studies.output import check_output
+from csifeed.studies.results import Failure, Results
+from csifeed.studies.study_file import Study, read_study
+from csifeed.studies.summary import Scored, summarize
+from csifeed.training.budget import usable_device
+
+log = logging.getLogger(__name__)
+
+
+def run_study(
+    path: PathLike,
+    out: PathLike = "results",
+    *,
+    force: bool = False,
+    cache: PathLike | None = None,
+    scheduler: str | None = None,
+    device: str = "cpu",
+    full: bool = False,
+) -> Results:
+    """Run a study file, and write its results and page into the folder `out`.
+
+    Data sets, models and scores are kept in `cache` (by default `out/cache`), so a second run does
+    only what is missing. A job that fails is listed in `Results.failures`, and the rest go on.
+    Results of a different study in `out` are replaced only with `force`.
+    """
+    path, out = Path(path), Path(out)
+    study = read_study(path, full)
+    description = study.model_dump(mode="json", exclude={"full"}, exclude_defaults=True)
+    force = force or _holds_run_of(out, description)
+    check_output(out, force)
+    _check_early(study)
+    hardware = usable_device("cpu" if scheduler else device)
+    store = Cache(Path(cache or out / "cache").resolve())
+    data = prepare(study.data, path.parent, store)
+    test = data.open()[2]
+    jobs = plan(study, test.kind)
+    run = partial(run_job, data=data, cache=store, device=device)
+    outcomes = _on_cluster(run, jobs, scheduler) if scheduler else _here(run, jobs)
+    scored, failures = _collect(jobs, outcomes, len(study.sweep.seeds))
+    results = summarize(
+        *(scored, test, hardware, study.baseline, study.metric),
+        title=study.title,
+        description=study.description,
+        failures=failures,
+        seeds=study.sweep.seeds,
+        study=description,
+    )
+    results.save(out, force)
+    return results
+
+
+def _holds_run_of(out: Path, description: dict) -> bool:
+    return (out / "results.json").is_file() and Results.load(out).study == description
+
+
+def _check_early(study: Study) -> None:
+    """Find misspelt settings before any data is simulated."""
+    sources = [s for s in (study.data.source, study.data.train, study.data.test) if s is not None]
+    layouts = [preset_layout(source) for source in sources]
+    if layouts[0] is not None:
+        plan(study, layouts[0].kind)
+
+
+def _here(run: Callable[[Job], Outcome], jobs: list[Job]) -> list[Outcome]:
+    outcomes = []
+    for number, job in enumerate(jobs, 1):
+        log.info("job %d of %d: %s", number, len(jobs), job)
+        outcomes.append(run(job))
+    return outcomes
+
+
+def _on_cluster(run: Callable[[Job], Outcome], jobs: list[Job], scheduler: str) -> list[Outcome]:
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError as error:
+        raise CsifeedError("a scheduler needs Dask; install csifeed's extra `cluster`") from error
+    try:
+        client = Client(scheduler, timeout=15, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise CsifeedError(f"no Dask scheduler answers at {scheduler}") from error
+    with client:
+        # The scheduler hands the job of a worker that dies to another one.
+        futures = [client.submit(run, job, pure=False) for job in jobs]
+        outcomes: list[Outcome] = []
+        for job, future in zip(jobs, futures, strict=True):
+            try:
+                outcomes.append(future.result())
+            except KilledWorker:
+                outcomes.append(Failure(job=str(job), message="its workers kept dying"))
+            log.info("job %d of %d ended: %s", len(outcomes), len(jobs), job)
+        return outcomes
+
+
+def _collect(
+    jobs: list[Job], outcomes: list[Outcome], seeds: int
+) -> tuple[list[Scored], list[Failure]]:
+    """Join each point's seeds. `plan` puts the seeds of one model next to each other."""
+    failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
+    scored: list[Scored] = []
+    for start in range(0, len(jobs), seeds):
+        done = [o for o in outcomes[start : start + seeds] if not isinstance(o, Failure)]
+        # A point that lacks a seed would not be paired with the others.
+        if len(done) == seeds:
+            for by_seed in zip(*done, strict=True):
+                scored.append((by_seed[0][0], [score for _, score in by_seed]))
+    return scored, failures

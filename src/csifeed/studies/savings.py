@@ -1,0 +1,53 @@
+"""How many bits each line needs to equal the baseline's quality."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from csifeed.studies.results import METRICS, Point, Results
+
+
+@dataclass(frozen=True)
+class Saving:
+    target: Point
+    line: str
+    bits: float | None  # None if the line's best does not reach the target
+    at_most: bool  # the line's shortest report is better already
+
+    @property
+    def fraction(self) -> float | None:
+        return (
+            None if self.bits is None or not self.target.bits else 1 - self.bits / self.target.bits
+        )
+
+
+def savings(results: Results) -> list[Saving]:
+    """For each point of the baseline, every other curve read off linearly in log bits."""
+    metric, sign = results.metric, METRICS[results.metric].sign
+    points = [p for p in results.points if not p.is_reference and metric in p.metrics]
+    label = (results.study or {}).get("baseline") or (points[0].label if points else None)
+    baseline = next((p.line for p in points if p.label == label), None)
+    found = []
+    for target in (p for p in points if p.line == baseline):
+        condition = {axis: value for axis, value in target.sweep.items() if axis != "bits"}
+        for line in dict.fromkeys(p.line for p in points if p.line != baseline):
+            curve = sorted(
+                (p.bits, sign * p.metrics[metric].mean)
+                for p in points
+                if p.line == line and p.meets(condition)
+            )
+            if len({bits for bits, _ in curve}) > 1:
+                found.append(
+                    _reach(target, line, np.array(curve), sign * target.metrics[metric].mean)
+                )
+    return found
+
+
+def _reach(target: Point, line: str, curve: np.ndarray, quality: float) -> Saving:
+    reached = np.flatnonzero(curve[:, 1] >= quality)
+    if not len(reached):
+        return Saving(target, line, None, at_most=False)
+    if reached[0] == 0:
+        return Saving(target, line, float(curve[0, 0]), at_most=True)
+    bits, values = curve[reached[0] - 1 : reached[0] + 1].T
+    return Saving(target, line, float(np.exp(np.interp(quality, values, np.log(bits)))), False)

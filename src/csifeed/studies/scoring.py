@@ -1,0 +1,143 @@
+"""One scheme under one condition: its metrics on each block of test channels."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor
+
+from csifeed import precoding
+from csifeed.belief import Belief
+from csifeed.channels.dataset import Channels
+from csifeed.errors import CsifeedError, Record
+from csifeed.metrics import error_ratios, squared_cosines, sum_rate
+from csifeed.schemes.base import Scheme
+from csifeed.schemes.report_file import ReportFile
+from csifeed.studies.reconstruction import Reconstruction
+from csifeed.studies.sampling import deal_blocks, draw_groups
+from csifeed.tensors import rows_per_batch
+
+Precoder = Literal["mrt", "zf", "rzf", "wmmse", "stochastic_wmmse", "statistical_wmmse"]
+MOST_SUBBANDS = 128
+
+
+class Condition(Record):
+    """All that decides a score, apart from the model and the test channels."""
+
+    bits: PositiveInt | None = None
+    snr_db: float | None = Field(None, ge=-150, le=150)
+    users: PositiveInt | None = None
+    precoder: Precoder | None = None  # by default robust if the belief has a covariance
+    seed: int = 0
+    groups: PositiveInt = 500
+    subband: PositiveInt | None = None
+    perfect_observation: bool = False
+
+    @model_validator(mode="after")
+    def _link_has_noise(self) -> "Condition":
+        if self.users is not None and self.snr_db is None:
+            raise ValueError("a sum-rate needs snr_db as well as users")
+        return self
+
+
+class Score(Record):
+    precoder: Precoder | None
+    block_sizes: list[int]
+    block_means: dict[str, list[float]]
+
+
+def score(
+    source: Scheme | Reconstruction | None,
+    test: Channels,
+    condition: Condition,
+    device: torch.device,
+) -> Score:
+    """Score a scheme, estimates made elsewhere or, for None, perfect CSI."""
+    blocks = deal_blocks(len(test), condition.users or 1)
+    believe, per_channel = _run_feedback(source, test, condition)
+    means = {
+        name: [values[rows].double().mean().item() for rows in blocks]
+        for name, values in per_channel.items()
+    }
+    precoder = None
+    if condition.users is not None:
+        robust = believe(torch.arange(1)).has_covariance
+        precoder = condition.precoder or ("statistical_wmmse" if robust else "wmmse")
+        groups = draw_groups(blocks, condition.users, condition.groups, condition.seed)
+        antennas, subcarriers = test.layout.shape
+        size = rows_per_batch(condition.users * antennas * max(antennas, subcarriers), 2**22)
+        rates = [
+            _group_rates(believe(rows.flatten()), test, rows, precoder, condition, device)
+            for rows in torch.cat(groups).split(size)
+        ]
+        parts = torch.cat(rates).double().split([len(part) for part in groups])
+        means = {"sum_rate": [part.mean().item() for part in parts], **means}
+    if not torch.tensor(list(means.values())).isfinite().all():
+        raise CsifeedError("the estimates hold NaN or infinite values")
+    return Score(precoder=precoder, block_sizes=[len(rows) for rows in blocks], block_means=means)
+
+
+def _run_feedback(
+    source: Scheme | Reconstruction | None, test: Channels, condition: Condition
+) -> tuple[Callable[[Tensor], Belief], dict[str, Tensor]]:
+    """The base station's belief as a function of test rows, and each channel's metrics."""
+    if source is None:
+        return lambda rows: Belief(test.read(rows)), {}
+    snr_db = None if condition.perfect_observation else condition.snr_db
+    if isinstance(source, Reconstruction):
+        estimates = source.checked(test)
+
+        def believe(rows: Tensor) -> Belief:
+            return Belief(estimates[rows], up_to=source.up_to)
+    else:
+        # Only the reports are kept, so memory does not grow with the size of a channel.
+        file = ReportFile.of(source, source.reports(test, condition.bits, snr_db, condition.seed))
+
+        def believe(rows: Tensor) -> Belief:
+            return source.decode(file.reports(rows), snr_db)
+
+    parts = []
+    for rows in torch.arange(len(test)).split(rows_per_batch(test.layout.entries)):
+        h = test.read(rows)
+        window = source.truncate(h) if isinstance(source, Scheme) else None
+        parts.append(_channel_metrics(h, believe(rows), window))
+    return believe, {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+def _channel_metrics(h: Tensor, belief: Belief, window: Tensor | None) -> dict[str, Tensor]:
+    """Names that end in `_db` hold ratios here, and become decibels after averaging."""
+    mean, metrics = belief.mean.cpu(), {}
+    if belief.up_to == "nothing":
+        metrics["nmse_db"] = error_ratios(h, mean)
+        if window is not None:
+            metrics["truncated_nmse_db"] = error_ratios(window.cpu(), mean)
+            metrics["truncation_floor_db"] = error_ratios(h, window)
+    squared = squared_cosines(h, mean)
+    return metrics | {"sgcs": squared.mean(1), "cosine": squared.sqrt().mean(1)}
+
+
+def _group_rates(
+    belief: Belief,
+    test: Channels,
+    rows: Tensor,
+    precoder: Precoder,
+    condition: Condition,
+    device: torch.device,
+) -> Tensor:
+    """Each group's sum-rate over the band. A subband's precoder is made for its centre."""
+    assert condition.snr_db is not None
+    noise = 10 ** (-condition.snr_db / 10)
+    h = test.read(rows.flatten()).to(device).unflatten(0, rows.shape).movedim(-1, 0)
+    mean = belief.mean.to(device).unflatten(0, rows.shape).movedim(-1, 0)
+    width = condition.subband or -(-len(h) // MOST_SUBBANDS)
+    centres = [int(part[len(part) // 2]) for part in torch.arange(len(h)).split(width)]
+    solver = getattr(precoding, precoder)
+    if precoder in ("stochastic_wmmse", "statistical_wmmse"):
+        seed = {"seed": condition.seed} if precoder == "stochastic_wmmse" else {}
+        covariances = (belief.covariance(f).to(device).unflatten(0, rows.shape) for f in centres)
+        pairs = zip(centres, covariances, strict=True)
+        v = torch.stack([solver(mean[f], covariance, noise, **seed) for f, covariance in pairs])
+    else:
+        v = solver(mean[centres], noise)
+    return sum_rate(h, v.repeat_interleave(width, 0)[: len(h)], noise).mean(0).cpu()

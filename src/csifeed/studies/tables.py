@@ -1,0 +1,175 @@
+"""Results as tables, and those as text, CSV and LaTeX. Labels stay text in each."""
+
+import csv
+import io
+from dataclasses import asdict, dataclass
+
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from csifeed.studies.results import METRICS, Point, Results
+from csifeed.studies.savings import savings
+
+AXES = {
+    "bits": "Bits",
+    "pilots": "Pilots",
+    "users": "Users",
+    "snr_db": "SNR (dB)",
+    "array": "Array",
+}
+COSTS = {
+    "terminal_parameters": "Terminal parameters",
+    "terminal_multiply_adds": "Terminal multiply-adds",
+    "station_parameters": "Base-station parameters",
+    "station_multiply_adds": "Base-station multiply-adds",
+}
+_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1  # the others hold numbers
+
+
+def main_table(results: Results, brief: bool = False) -> Table:
+    """`brief` leaves out the cosine, to suit a terminal."""
+    points = results.points
+    metrics = [m for m in METRICS if any(m in p.metrics for p in points)]
+    metrics = [m for m in metrics if not (brief and m == "cosine" != results.metric)]
+    axes = _used_axes(points)
+    rows = [
+        [p.line, *_conditions(p, axes)]
+        + [p.metrics[m].text(METRICS[m].digits) if m in p.metrics else "n/a" for m in metrics]
+        for p in points
+    ]
+    headings = ["Scheme", *(AXES[axis] for axis in axes), *(METRICS[m].heading for m in metrics)]
+    return Table("All results, with 95% intervals", headings, rows)
+
+
+def difference_table(results: Results) -> Table:
+    metric, axes = METRICS[results.metric], _used_axes(results.points)
+    rows = []
+    for point in results.points:
+        if point.baseline is None or results.metric not in point.differences:
+            continue
+        baseline, difference = results.points[point.baseline], point.differences[results.metric]
+        clear = difference.low is not None and difference.low * (difference.high or 0) > 0
+        verdict = (
+            ("better" if metric.sign * difference.mean > 0 else "worse") if clear else "unclear"
+        )
+        against = f"{baseline.line}, {baseline.bits} bits"
+        cells = [*_conditions(point, axes), difference.text(metric.digits), verdict]
+        rows.append([point.line, against, *cells])
+    headings = ["Scheme", "Minus", *(AXES[axis] for axis in axes), metric.heading, "Verdict"]
+    return Table("Paired differences", headings, rows, text_columns=2)
+
+
+def savings_table(results: Results) -> Table:
+    metric, axes = METRICS[results.metric], _used_axes(results.points)
+    rows = []
+    for saving in savings(results):
+        needs, saved = "not reached", "n/a"
+        if saving.fraction is not None:
+            needs = f"{'≤ ' * saving.at_most}{saving.bits:.0f}"
+            saved = f"{'≥ ' * saving.at_most}{saving.fraction:.0%}"
+        quality = f"{saving.target.metrics[results.metric].mean:.{metric.digits}f}"
+        conditions = _conditions(saving.target, axes)
+        rows.append([saving.line, saving.target.line, *conditions, quality, needs, saved])
+    headings = ["Scheme", "Equals", *(AXES[a] for a in axes), metric.heading, "Needs bits", "Saved"]
+    return Table(f"Bits saved at equal {metric.title}", headings, rows, text_columns=2)
+
+
+def cost_table(results: Results) -> Table:
+    costs = {(p.label, p.bits): asdict(p.cost) for p in results.points if p.cost}
+    rows = [
+        [label, str(bits), *(f"{cost[key]:,}" for key in COSTS)]
+        for (label, bits), cost in costs.items()
+    ]
+    return Table("Size, and work for one report", ["Scheme", "Bits", *COSTS.values()], rows)
+
+
+def all_tables(results: Results) -> list[Table]:
+    makers = (main_table, difference_table, savings_table, cost_table)
+    return [table for make in makers if (table := make(results)).rows]
+
+
+def _used_axes(points: list[Point]) -> list[str]:
+    return [axis for axis in AXES if any(getattr(p, axis) is not None for p in points)]
+
+
+def _conditions(point: Point, axes: list[str]) -> list[str]:
+    def cell(axis: str) -> str:
+        value = getattr(point, axis)
+        if value is None:
+            return "all" if axis == "pilots" and not point.is_reference else "-"
+        text = f"{value:g}" if isinstance(value, float) else str(value)
+        return f"{text} (unverified)" if axis == "bits" and not point.bits_verified else text
+
+    return [cell(axis) for axis in axes]
+
+
+def as_text(table: Table) -> str:
+    rendered = RichTable(box=None, pad_edge=False)
+    for index, heading in enumerate(table.headings):
+        rendered.add_column(
+            Text(heading), justify="left" if index < table.text_columns else "right"
+        )
+    for row in table.rows:
+        rendered.add_row(*map(Text, row))
+    text = io.StringIO()
+    Console(file=text, width=1000, color_system=None).print(rendered)
+    return text.getvalue().rstrip()
+
+
+def as_latex(table: Table) -> str:
+    def line(cells: list[str]) -> str:
+        return " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
+
+    columns = "l" * table.text_columns + "r" * (len(table.headings) - table.text_columns)
+    body = [line(table.headings), r"\hline", *map(line, table.rows)]
+    start = [f"% {table.title}", rf"\begin{{tabular}}{{{columns}}}", r"\hline"]
+    return "\n".join([*start, *body, r"\hline", r"\end{tabular}", ""])
+
+
+def as_csv(results: Results) -> str:
+    """One row for each point and metric, with plain numbers."""
+    fields = ["label", "scheme", "precoder", *AXES, "bits_verified"]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    paired = ["baseline", "difference", "difference_low", "difference_high"]
+    writer.writerow([*fields, "normalize", "metric", "mean", "low", "high", *paired])
+    for point in results.points:
+        for name, estimate in point.metrics.items():
+            row = [getattr(point, field) for field in fields]
+            row += [results.layout.normalize, name, *dict(estimate).values()]
+            if point.baseline is not None and name in point.differences:
+                row += [
+                    results.points[point.baseline].line,
+                    *dict(point.differences[name]).values(),
+                ]
+            else:
+                row += [None] * len(paired)
+            writer.writerow(map(_inert, row))
+    return text.getvalue()
+
+
+def _inert(cell: object) -> object:
+    """Keep a spreadsheet from running a label as a formula."""
+    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if risky else cell

@@ -1,0 +1,88 @@
+"""Small tensor helpers that every floor uses."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+TensorLike = Tensor | np.ndarray
+
+# Divisors are clamped to this, so that a zero channel gives zero and not NaN.
+TINY = 1e-30
+
+
+def as_tensor(values: TensorLike) -> Tensor:
+    """A tensor over `values`; NumPy arrays are copied only if torch cannot share them."""
+    if isinstance(values, Tensor):
+        return values
+    array = np.asarray(values)
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+
+
+def as_complex(values: TensorLike) -> Tensor:
+    """`values` as a complex tensor of the same precision."""
+    tensor = as_tensor(values)
+    return tensor.to(torch.promote_types(tensor.dtype, torch.complex64))
+
+
+def power(values: Tensor) -> Tensor:
+    """|x|^2, without the square root that `abs` would take."""
+    return values.real.square() + values.imag.square()
+
+
+def energy(values: Tensor, dim: int | tuple[int, ...] = -1, keepdim: bool = False) -> Tensor:
+    """The sum of |x|^2 over `dim`."""
+    return power(values).sum(dim, keepdim=keepdim)
+
+
+def unit(values: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
+    """`values` scaled to norm 1 over `dim`; zero stays zero."""
+    return values * energy(values, dim, keepdim=True).clamp_min(TINY).rsqrt()
+
+
+def phasor(angle: Tensor) -> Tensor:
+    """exp(j angle); several times faster than `torch.polar` or a complex `exp`."""
+    return torch.complex(angle.cos(), angle.sin())
+
+
+def complex_normal(
+    shape: tuple[int, ...], generator: torch.Generator, device: torch.device | str = "cpu"
+) -> Tensor:
+    """CN(0, 1) draws. They are made on the CPU, so a seed means the same on every device."""
+    return torch.randn(shape, dtype=torch.complex64, generator=generator).to(device)
+
+
+def seeded(*keys: int) -> torch.Generator:
+    """A generator whose stream is independent for each tuple of keys."""
+    entropy = [len(keys), *(key % 2**64 for key in keys)]
+    return torch.Generator().manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+
+
+def identity_like(matrices: Tensor) -> Tensor:
+    """One identity matrix of the size, type and device of `matrices`."""
+    return torch.eye(matrices.shape[-1], dtype=matrices.dtype, device=matrices.device)
+
+
+def trace(matrices: Tensor) -> Tensor:
+    """The traces of Hermitian matrices."""
+    return matrices.diagonal(dim1=-2, dim2=-1).real.sum(-1)
+
+
+def leading_eigenvector(matrices: Tensor, squarings: int = 0, products: int = 1) -> Tensor:
+    """The dominant unit eigenvector of positive semi-definite matrices, by the power method.
+
+    The power reached is `(products + 1) 2^squarings`. On small batched matrices this is many
+    times faster than `eigh`.
+    """
+    for _ in range(squarings):
+        matrices = matrices / trace(matrices).clamp_min(TINY)[..., None, None]
+        matrices = matrices @ matrices
+    largest = matrices.diagonal(dim1=-2, dim2=-1).real.argmax(-1)
+    vector = unit(matrices.take_along_dim(largest[..., None, None], -1), -2)
+    for _ in range(products):
+        vector = unit(matrices @ vector, -2)
+    return vector.squeeze(-1)
+
+
+def rows_per_batch(entries_per_row: int, entries: int = 2**21) -> int:
+    """How many rows make a batch of about `entries` numbers (16 MB in complex64)."""
+    return max(1, entries // max(1, entries_per_row))

@@ -1,0 +1,55 @@
+"""How long a fit may take, where it runs, and what seeds it."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from csifeed.errors import CsifeedError
+from csifeed.training import ranks
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Either a wall-clock `deadline` (of `time.monotonic`), or `steps`, or a scheme's default."""
+
+    deadline: float | None = None
+    steps: int | None = None
+    seed: int = 0
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
+    checkpoints: Path | None = None  # a folder from which an interrupted fit goes on
+
+    @classmethod
+    def starting_now(
+        cls, minutes: float | None, steps: int | None, seed: int, device: str | torch.device
+    ) -> Self:
+        if minutes is not None and steps is not None:
+            raise CsifeedError("give either minutes or steps, not both")
+        if minutes is not None and not 0 < minutes < float("inf"):
+            raise CsifeedError(f"minutes must be positive, not {minutes}")
+        if steps is not None and (not isinstance(steps, int) or steps < 0):
+            raise CsifeedError(f"steps must be a whole number from 0 up, not {steps}")
+        deadline = None if minutes is None else time.monotonic() + 60 * minutes
+        return cls(deadline, steps, seed, ranks.join(usable_device(device)))
+
+    @property
+    def expired(self) -> bool:
+        return self.deadline is not None and time.monotonic() >= self.deadline
+
+    def part(self, fraction: float) -> Self:
+        """The budget of one stage: this fraction of the time that is left, and the same steps."""
+        if self.deadline is None:
+            return self
+        now = time.monotonic()
+        return replace(self, deadline=now + fraction * (self.deadline - now))
+
+
+def usable_device(name: str | torch.device) -> torch.device:
+    try:
+        torch.zeros(1, device=name)
+    except (RuntimeError, AssertionError) as error:
+        reason = str(error).splitlines()[0]
+        raise CsifeedError(f"device {str(name)!r} is not usable: {reason}") from error
+    return torch.device(name)
