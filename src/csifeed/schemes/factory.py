@@ -7,7 +7,7 @@ import torch
 
 from csifeed.channels.dataset import Channels
 from csifeed.channels.identity import row_keys
-from csifeed.channels.layout import Kind, Layout
+from csifeed.channels.layout import Layout
 from csifeed.errors import CsifeedError
 from csifeed.estimation.pilots import check_pilots
 from csifeed.schemes.base import Scheme, Settings
@@ -42,7 +42,7 @@ def train(
     budget = Budget.starting_now(minutes, steps, seed, device)
     if not isinstance(channels, Channels):
         raise CsifeedError("train takes Channels; wrap an array as cf.Channels(h, array=...)")
-    family, parsed = configure(scheme, channels.kind, {"bits": bits, "pilots": pilots, **settings})
+    family, parsed = configure(scheme, {"bits": bits, "pilots": pilots, **settings})
     return fit_scheme(family, parsed, channels, validation, budget)
 
 
@@ -70,20 +70,16 @@ def fit_scheme(
 
 
 def configure(
-    scheme: str | type[Scheme] | None, kind: Kind, settings: Mapping[str, Any]
+    scheme: str | type[Scheme] | None, settings: Mapping[str, Any]
 ) -> tuple[type[Scheme], Settings]:
     """The family that a name stands for, and its checked settings."""
     given = {key: value for key, value in settings.items() if value is not None}
-    scheme = scheme or default_scheme(kind, given.get("pilots"))
+    scheme = scheme or ("pilot-mixture" if "pilots" in given else "tap-mixture")
     family = scheme_class(scheme) if isinstance(scheme, str) else scheme
     parsed = family.settings_type.parse(given, family.name)
     if len(parsed.bits) > 1 and not family.multi_rate:
         raise CsifeedError(f"a {family.name} model serves one report length; train one for each")
     return family, parsed
-
-
-def default_scheme(kind: Kind, pilots: int | None) -> str:
-    return "vqvae-s"
 
 
 def load_scheme(path: PathLike, device: str | torch.device = "cpu") -> Scheme:

@@ -8,6 +8,8 @@ from csifeed.schemes.base import Scheme
 GROUP = "csifeed.schemes"
 
 BUILT_IN = {
+    "tap-mixture": "taps.scheme:TapMixture",
+    "pilot-mixture": "few_pilots.scheme:PilotMixture",
     "vqvae-s": "vqvae.schemes:StatisticalVqVae",
     "vqvae-i": "vqvae.schemes:InstantaneousVqVae",
     "ae": "vqvae.schemes:FloatAutoencoder",

@@ -8,9 +8,7 @@ from typing import Any
 from csifeed.channels.containers import files_in
 from csifeed.channels.dataset import Channels
 from csifeed.channels.file import is_channel_file
-from csifeed.channels.layout import Layout
 from csifeed.channels.loading import load_channels
-from csifeed.channels.presets import scenario
 from csifeed.channels.simulation import simulate
 from csifeed.errors import CsifeedError
 from csifeed.studies.cache import Cache, digest_of, key_of
@@ -47,14 +45,6 @@ def prepare(data: Data, folder: Path, cache: Cache) -> StudyData:
     like = Channels.open(file)
     test_file, test_key = _stored(data.test, folder, cache, seed=1, like=like)
     return StudyData(file, test_file, data.split, key, test_key)
-
-
-def preset_layout(source: Source) -> Layout | None:
-    """Check a preset's settings without simulating."""
-    if source.preset is None:
-        return None
-    options = {k: v for k, v in (source.model_extra or {}).items() if k not in ("samples", "seed")}
-    return scenario(source.preset, **options).layout
 
 
 def _stored(

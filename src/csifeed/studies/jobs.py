@@ -9,7 +9,6 @@ from typing import Any
 
 from csifeed.array import Array
 from csifeed.channels.dataset import Channels
-from csifeed.channels.layout import Kind
 from csifeed.errors import CsifeedError, unknown
 from csifeed.schemes.base import Scheme
 from csifeed.schemes.factory import configure, fit_scheme, load_scheme
@@ -45,9 +44,9 @@ class Job:
 Outcome = list[tuple[Place, Score]] | Failure
 
 
-def plan(study: Study, kind: Kind) -> list[Job]:
+def plan(study: Study) -> list[Job]:
     """All jobs, with every scheme's name and settings checked."""
-    jobs = [job for entry in study.schemes for job in _entry_jobs(entry, study, kind)]
+    jobs = [job for entry in study.schemes for job in _entry_jobs(entry, study)]
     if study.baseline not in (None, *(job.label for job in jobs)):
         raise unknown("baseline", study.baseline, dict.fromkeys(job.label for job in jobs))
     if study.sweep.users:
@@ -55,7 +54,7 @@ def plan(study: Study, kind: Kind) -> list[Job]:
     return jobs
 
 
-def _entry_jobs(entry: Entry, study: Study, kind: Kind) -> Iterator[Job]:
+def _entry_jobs(entry: Entry, study: Study) -> Iterator[Job]:
     sweep = study.sweep
     has_budget = entry.minutes is not None or entry.steps is not None
     training = Training(minutes=entry.minutes, steps=entry.steps) if has_budget else study.training
@@ -64,7 +63,7 @@ def _entry_jobs(entry: Entry, study: Study, kind: Kind) -> Iterator[Job]:
         variants, [entry.pilots] if entry.pilots else sweep.pilots or [None]
     ):
         own = {**(entry.model_extra or {}), **variant}
-        family, parsed = configure(entry.name, kind, {**own, "pilots": pilots})
+        family, parsed = configure(entry.name, {**own, "pilots": pilots})
         follows = () if entry.bits or parsed.fix_length or not sweep.bits else ("bits",)
         rates = sweep.bits if follows else entry.bits
         follows += ("pilots",) if pilots and not entry.pilots else ()  # type: ignore[assignment]
@@ -108,7 +107,7 @@ def _model(job: Job, data: StudyData, cache: Cache, device: str) -> tuple[Scheme
     if job.scheme is None or job.settings is None or job.training is None:
         return None, PERFECT_CSI
     training, validation, _ = data.open()
-    family, settings = configure(job.scheme, training.kind, job.settings)
+    family, settings = configure(job.scheme, job.settings)
     limits = job.training.model_dump()
     key = key_of(
         data.training_key,

@@ -8,11 +8,11 @@ from pathlib import Path
 from csifeed.errors import CsifeedError
 from csifeed.storage.atomic import PathLike
 from csifeed.studies.cache import Cache
-from csifeed.studies.data import prepare, preset_layout
+from csifeed.studies.data import prepare
 from csifeed.studies.jobs import Job, Outcome, plan, run_job
 from csifeed.studies.output import check_output
 from csifeed.studies.results import Failure, Results
-from csifeed.studies.study_file import Study, read_study
+from csifeed.studies.study_file import read_study
 from csifeed.studies.summary import Scored, summarize
 from csifeed.training.budget import usable_device
 
@@ -40,12 +40,11 @@ def run_study(
     description = study.model_dump(mode="json", exclude={"full"}, exclude_defaults=True)
     force = force or _holds_run_of(out, description)
     check_output(out, force)
-    _check_early(study)
+    jobs = plan(study)
     hardware = usable_device("cpu" if scheduler else device)
     store = Cache(Path(cache or out / "cache").resolve())
     data = prepare(study.data, path.parent, store)
     test = data.open()[2]
-    jobs = plan(study, test.kind)
     run = partial(run_job, data=data, cache=store, device=device)
     outcomes = _on_cluster(run, jobs, scheduler) if scheduler else _here(run, jobs)
     scored, failures = _collect(jobs, outcomes, len(study.sweep.seeds))
@@ -63,14 +62,6 @@ def run_study(
 
 def _holds_run_of(out: Path, description: dict) -> bool:
     return (out / "results.json").is_file() and Results.load(out).study == description
-
-
-def _check_early(study: Study) -> None:
-    """Find misspelt settings before any data is simulated."""
-    sources = [s for s in (study.data.source, study.data.train, study.data.test) if s is not None]
-    layouts = [preset_layout(source) for source in sources]
-    if layouts[0] is not None:
-        plan(study, layouts[0].kind)
 
 
 def _here(run: Callable[[Job], Outcome], jobs: list[Job]) -> list[Outcome]:

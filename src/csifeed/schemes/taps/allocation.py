@@ -1,0 +1,129 @@
+"""Spending a budget: the step, the number of taps and every rounding, for the least error."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from csifeed.coding.ladder import PRICE, Choices
+from csifeed.schemes.taps.message import LEVELS, STRENGTHS, UNIT_GAIN, Grammar, Message, steps_of
+from csifeed.tensors import TINY
+
+TAP_OVERHEAD_BITS = 14
+PRICE_ROUNDS, PRICE_OCTAVES = 6, 4.0
+
+
+def water_levels(energies: Tensor, antennas: int, bits: Tensor | int) -> Tensor:
+    """A first guess at log2 of the water level `[sample]`, from the taps' energies alone."""
+    spectrum = torch.logspace(0, -4, antennas, device=energies.device)
+    logs = energies.clamp_min(TINY).log2()
+    depths = torch.arange(0.0, 32.0, device=energies.device)
+    # The bits of a tap whose energy lies each whole number of octaves above the water.
+    curve = (depths[:, None] + (spectrum / spectrum.sum()).log2()).clamp_min(0).sum(1)
+    curve = 1.15 * (curve + TAP_OVERHEAD_BITS) * (curve > 6)
+    heights = (logs - logs[:, :1])[:, None] + depths[:, None]
+    totals = curve[heights.round().clamp(0, len(depths) - 1).long()].sum(2)
+    return logs[:, 0] - (totals <= torch.as_tensor(bits).to(totals).view(-1, 1)).sum(1) + 0.5
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A batch of channels with all decided but the quantisation."""
+
+    gains: Tensor
+    beams: Tensor
+    delays: Tensor
+    labels: Tensor
+    energies: Tensor  # [sample, tap]
+    coefficients: Tensor  # [sample, tap, coefficient, real and imaginary]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """Some levels `[trial, sample]`, with errors in squared steps."""
+
+    strengths: Tensor
+    choices: Choices
+    error: Tensor  # [trial, sample, tap], with every magnitude rounded down
+    length: Tensor
+    unsent: Tensor  # the energy of the later taps
+    closing: Tensor  # the bits besides the taps', if this tap is the last
+
+
+class Allocator:
+    """Minimises error + price x bits, with the level and the price set so that the budget holds."""
+
+    def __init__(self, grammar: Grammar, candidate: Candidate, rate_class: int, budget: Tensor):
+        self.grammar, self.candidate, self.budget = grammar, candidate, budget
+        self.level_lengths = grammar.level.lengths[rate_class]
+        self.magnitudes = candidate.coefficients.abs()
+        later = self.magnitudes[:, 1:].square().sum((2, 3))
+        self.unsent = nn.functional.pad(later.flip(1).cumsum(1).flip(1), (0, 1))
+        first = (candidate.gains - UNIT_GAIN)[:, None]
+        self.drops = (first - candidate.energies.clamp_min(TINY).log2()).round().long()
+        self.drops[:, 0] = 0
+        self.head = grammar.gain.lengths[0, candidate.gains] + grammar.beam.lengths[0, candidate.beams]
+        self.side = (
+            grammar.delay.lengths[grammar.delay_contexts(candidate.delays), candidate.delays]
+            + grammar.label.lengths[grammar.label_contexts(candidate.labels), candidate.labels]
+        )
+
+    def solve(self) -> Message:
+        # The finest level that fits at the usual price.
+        level = torch.zeros_like(self.candidate.gains)[None]
+        for bit in reversed(range((LEVELS - 1).bit_length())):
+            _, length, _ = self._settle(self._trial(level + (1 << bit)), PRICE)
+            level = level + (length <= self.budget) * (1 << bit)
+        # The price then fills the budget: lower on that level, or higher on the next.
+        levels = torch.cat([level, level + 1]).clamp(2, LEVELS - 1)
+        trial, steps = self._trial(levels), steps_of(levels, self.candidate.gains)
+        octaves = torch.tensor([[-0.25], [0.25]], device=level.device) * PRICE_OCTAVES
+        price = PRICE * torch.exp2(octaves).expand_as(steps)
+        best = torch.zeros(3, *steps.shape, device=level.device)  # error, price, taps
+        best[0] = torch.inf
+        for halving in range(PRICE_ROUNDS):
+            error, length, counts = self._settle(trial, price[..., None])
+            fits = length <= self.budget
+            found = torch.stack([error * steps.square(), price, counts])
+            best = torch.where(fits & (found[0] < best[0]), found, best)
+            price = price * torch.exp2(PRICE_OCTAVES / 2 ** (halving + 2) * (1 - 2 * fits.float()))
+        winner = best[0].argmin(0), torch.arange(steps.shape[1], device=level.device)
+        return self._message(levels[winner], trial.strengths[winner], *best[1:, *winner])
+
+    def _trial(self, levels: Tensor) -> _Trial:
+        grammar = self.grammar
+        strengths = ((levels >> 1)[..., None] - self.drops).clamp(1, STRENGTHS - 1)
+        per_step = 1 / steps_of(levels, self.candidate.gains)[..., None]
+        rungs = grammar.rungs(levels, strengths, self.candidate.labels)
+        choices = grammar.ladder.choices(self.magnitudes * per_step[..., None, None], rungs)
+        contexts, table = grammar.strength_contexts(strengths), grammar.strength.lengths
+        announced = nn.functional.pad(table[contexts[..., :-1], strengths[..., 1:]], (1, 0))
+        ending = table[contexts, 0]
+        ending[..., grammar.taps - 1 :] = 0
+        return _Trial(
+            strengths,
+            choices,
+            error=choices.error.sum((-2, -1)),
+            unsent=self.unsent * per_step.square(),
+            length=choices.length.sum((-2, -1)) + self.side + announced,
+            closing=ending + (self.head + self.level_lengths[levels])[..., None],
+        )
+
+    def _settle(self, trial: _Trial, price: Tensor | float) -> tuple[Tensor, Tensor, Tensor]:
+        """The error, the length and the number of taps, at a price for each report."""
+        choices = trial.choices
+        up = choices.rounds_up(price if isinstance(price, float) else price[..., None, None])
+        error = (trial.error - (choices.error_saved * up).sum((-2, -1))).cumsum(-1) + trial.unsent
+        length = (trial.length + (choices.length_added * up).sum((-2, -1))).cumsum(-1) + trial.closing
+        last = (error + price * length).argmin(-1, keepdim=True)
+        return error.gather(-1, last)[..., 0], length.gather(-1, last)[..., 0], last[..., 0] + 1
+
+    def _message(self, levels: Tensor, strengths: Tensor, price: Tensor, counts: Tensor) -> Message:
+        candidate = self.candidate
+        values = candidate.coefficients / steps_of(levels, candidate.gains)[:, None, None, None]
+        rungs = self.grammar.rungs(levels, strengths, candidate.labels)
+        indices = self.grammar.ladder.indices(values, rungs, price[:, None, None, None])
+        return Message(
+            *(levels, candidate.gains, candidate.beams, counts.long()),
+            *(strengths, candidate.delays, candidate.labels, indices),
+        )

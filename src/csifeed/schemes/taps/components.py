@@ -1,0 +1,92 @@
+"""The mixture of the taps' directions: its components' transforms, and choosing among them."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from csifeed.coding.derived import Deriving
+from csifeed.estimation.hermitian import features, from_features, outer_features
+from csifeed.tensors import identity_like, rows_per_batch, seeded, unit
+
+# A tap's energy over the water level falls into classes 6 dB wide, from 12 dB up.
+SNR_CLASSES = range(2, 9)
+GROUPS = 16
+LEAST_EIGENVALUE = 1e-6
+
+
+def snr_classes(log2_ratios: Tensor) -> Tensor:
+    return (log2_ratios / 2).round().clamp(SNR_CLASSES[0], SNR_CLASSES[-1]).long()
+
+
+class Components(Deriving):
+    """Covariances of trace 1, as eigenvectors and eigenvalues in steps of 1.5 dB."""
+
+    bases: Tensor  # [component, antenna, coefficient]
+    offsets: Tensor  # [component, coefficient]: 2 log2 of the eigenvalues, descending
+    groups: Tensor  # [component]: similar components share a context for the next tap's label
+
+    def __init__(self, count: int, antennas: int) -> None:
+        super().__init__()
+        self.register_buffer("bases", torch.zeros(count, antennas, antennas, dtype=torch.complex64))
+        self.register_buffer("offsets", torch.zeros(count, antennas, dtype=torch.long))
+        self.register_buffer("groups", torch.zeros(count, dtype=torch.long))
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def costs(self, directions: Tensor, classes: Tensor) -> Tensor:
+        """Bits plus priced error `[vector, component]`, up to a constant, of unit `directions`.
+
+        It is the negative log-likelihood under the component plus noise at the water level.
+        """
+        costs = torch.empty(len(directions), len(self), device=directions.device)
+        for snr_class in classes.unique().tolist():
+            offsets, precisions = self.derived(snr_class, lambda c=snr_class: self._quadratic(c))  # type: ignore[misc]
+            for rows in (classes == snr_class).nonzero()[:, 0].split(self._batch):
+                costs[rows] = torch.addmm(offsets, outer_features(directions[rows]), precisions.T)
+        return costs
+
+    def _quadratic(self, snr_class: int) -> tuple[Tensor, Tensor]:
+        ratio = 4.0**snr_class
+        spread = 1 + ratio * torch.exp2(self.offsets / 2)
+        precisions = (self.bases * (ratio / spread / math.log(2))[:, None]) @ self.bases.mH
+        return spread.log2().sum(1), features(precisions)
+
+    @property
+    def _batch(self) -> int:
+        return rows_per_batch(self.bases[0].numel(), 2**20)
+
+    def start(self, directions: Tensor, seed: int) -> None:
+        """Seed the components with some of the vectors."""
+        rows = torch.randperm(len(directions), generator=seeded(seed, 4))
+        chosen = directions[rows[torch.arange(len(self)) % len(rows)]]
+        self._set(outer_features(chosen), torch.ones_like(self.groups), directions, shrinkage=1.0)
+
+    def refit(self, directions: Tensor, labels: Tensor, shrinkage: float) -> None:
+        scatter = torch.zeros(len(self), self.bases[0].numel(), device=directions.device)
+        for part, owners in zip(directions.split(self._batch), labels.split(self._batch), strict=True):
+            scatter.index_add_(0, owners, outer_features(part))
+        self._set(scatter, torch.bincount(labels, minlength=len(self)), directions, shrinkage)
+
+    def _set(self, scatter: Tensor, members: Tensor, directions: Tensor, shrinkage: float) -> None:
+        """`shrinkage` counts pseudo-samples of the overall covariance."""
+        overall = directions.T @ directions.conj() / len(directions)
+        covariances = from_features(scatter) + shrinkage * overall
+        covariances = covariances / (members + shrinkage)[:, None, None]
+        # The last component is white, for channels unlike any in the training set.
+        covariances[-1] = identity_like(overall) / len(overall)
+        values, vectors = torch.linalg.eigh(covariances.to(torch.complex128))
+        self.bases = vectors.flip(2).to(torch.complex64)
+        self.offsets = (2 * values.flip(1).clamp_min(LEAST_EIGENVALUE).log2()).round().long()
+        self.forget()
+
+    def group(self, members: Tensor) -> None:
+        """Spherical k-means on the covariances' square roots."""
+        roots = (self.bases * torch.exp2(self.offsets / 4)[:, None]) @ self.bases.mH
+        points = features(unit(roots, (1, 2)))
+        centres = points[members.topk(min(GROUPS, len(self))).indices]
+        for _ in range(10):
+            self.groups = (points @ centres.T).argmax(1)
+            centres = torch.zeros_like(centres).index_add_(0, self.groups, points * members[:, None])
+            centres = torch.nn.functional.normalize(centres)

@@ -1,0 +1,31 @@
+"""The tap coder's size and work, under the counting rule of docs/conventions.md."""
+
+import math
+
+from csifeed.schemes.base import Cost
+from csifeed.schemes.counting import fft_work, real_values
+from csifeed.schemes.taps.alignment import beam_grid
+from csifeed.schemes.taps.allocation import PRICE_ROUNDS
+from csifeed.schemes.taps.coder import TapCoder
+from csifeed.schemes.taps.message import LEVELS, rate_class
+
+
+def coder_cost(coder: TapCoder, bits: int) -> Cost:
+    """For the most taps that the terminal looks for at this rate."""
+    antennas, subcarriers, structure = coder.array.antennas, coder.subcarriers, coder.structure
+    taps = int(coder.searched[rate_class(bits)])
+    projection = 4 * taps * antennas * subcarriers
+    basis = 8 * taps**2 * subcarriers
+    transforms = 4 * taps * antennas**2
+    search = 0
+    if subcarriers > 1:
+        search = antennas * fft_work(min(structure.grid, 4 * subcarriers)) + 2 * projection
+        search += 3 * basis + 2 * taps * (fft_work(structure.grid) + 2 * structure.grid)
+    beams = coder.array.polarizations * fft_work(math.prod(beam_grid(coder.array, structure.beam_oversampling)))
+    labels = taps * antennas**2 * (structure.components + 2)
+    rounding = 2 * taps * antennas * (6 * (LEVELS.bit_length() + 2) + 6 * PRICE_ROUNDS)
+    station = basis + transforms + projection
+    terminal = search + basis + projection + beams + labels + transforms + rounding
+    if coder.eigenvectors:
+        terminal = structure.rounds * (terminal + station) + 4 * subcarriers**2 * (antennas + 5 * subcarriers)
+    return Cost(real_values(coder.grammar), terminal, real_values(coder), station)
