@@ -1,9 +1,13 @@
 """Integers and floats as rows of bits, most significant first."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
+import numpy as np
 import torch
 from torch import Tensor
+
+FLOAT_BITS = 32
 
 
 def width_of(count: int) -> int:
@@ -11,33 +15,44 @@ def width_of(count: int) -> int:
     return (count - 1).bit_length()
 
 
-def pack(values: Tensor, widths: int | Sequence[int]) -> Tensor:
-    """Non-negative integers `[sample, field]` as bool `[sample, sum of widths]`."""
-    fields, shifts = _places(widths, values.shape[1], values.device)
-    return (values.long()[:, fields] >> shifts & 1).bool()
+def pack(values: Tensor, widths: Sequence[int]) -> Tensor:
+    """Non-negative integers `[sample, field]` of up to 32 bits, as bool `[sample, sum(widths)]`."""
+    fields, parts = values.cpu().numpy(), []
+    for width, columns, word in _runs(widths):
+        words = np.ascontiguousarray(fields[:, columns], word).view(np.uint8)
+        bits = np.unpackbits(words, axis=1).reshape(len(fields), -1, 8 * word.itemsize)
+        parts.append(bits[..., bits.shape[2] - width :].reshape(len(fields), -1))
+    return torch.from_numpy(np.concat(parts, axis=1).view(bool)).to(values.device)
 
 
-def unpack(bits: Tensor, widths: int | Sequence[int]) -> Tensor:
-    """The inverse of `pack`. With a list of widths, bits past the last field are ignored."""
-    count = bits.shape[1] // widths if isinstance(widths, int) else len(widths)
-    fields, shifts = _places(widths, count, bits.device)
-    values = torch.zeros(len(bits), count, dtype=torch.int64, device=bits.device)
-    return values.index_add_(1, fields, bits[:, : len(fields)].long() << shifts)
+def unpack(bits: Tensor, widths: Sequence[int]) -> Tensor:
+    """The inverse of `pack`. Bits past the last field are ignored."""
+    rows, start = bits.cpu().numpy(), 0
+    values = np.empty((len(rows), len(widths)), np.int64)
+    for width, columns, word in _runs(widths):
+        count = columns.stop - columns.start
+        padded = np.zeros((len(rows), count, 8 * word.itemsize), bool)
+        part = rows[:, start : start + count * width]
+        padded[..., padded.shape[2] - width :] = part.reshape(len(rows), count, width)
+        values[:, columns] = np.packbits(padded).view(word).reshape(len(rows), count)
+        start += count * width
+    return torch.from_numpy(values).to(bits.device)
 
 
-def pack_floats(values: Tensor) -> Tensor:
-    """IEEE 754 single precision: 32 bits for each of `[sample, value]`."""
-    return pack(values.float().contiguous().view(torch.int32).long() & 0xFFFFFFFF, 32)
+def float_fields(values: Tensor) -> Tensor:
+    """The IEEE 754 single-precision pattern of each value."""
+    return values.float().contiguous().view(torch.int32).long() & 0xFFFFFFFF
 
 
-def unpack_floats(bits: Tensor, limit: float = 1e6) -> Tensor:
-    """The inverse of `pack_floats`. Corrupted bits still give values within `limit`."""
-    return unpack(bits, 32).int().view(torch.float32).nan_to_num(0.0).clamp(-limit, limit)
+def as_floats(fields: Tensor, limit: float = 1e6) -> Tensor:
+    """The inverse of `float_fields`. Corrupted bits still give values within `limit`."""
+    return fields.int().view(torch.float32).nan_to_num(0.0).clamp(-limit, limit)
 
 
-def _places(widths: int | Sequence[int], count: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """For each bit, its field and its place in that field."""
-    sizes = torch.tensor([widths] * count if isinstance(widths, int) else widths, dtype=torch.long)
-    fields = torch.arange(count).repeat_interleave(sizes)
-    shifts = sizes.cumsum(0)[fields] - 1 - torch.arange(len(fields))
-    return fields.to(device), shifts.to(device)
+def _runs(widths: Sequence[int]) -> Iterator[tuple[int, slice, np.dtype]]:
+    """Fields of one width, and a big-endian word that holds one."""
+    start = 0
+    for width, run in groupby(widths):
+        count = len(list(run))
+        yield width, slice(start, start + count), np.dtype(">u1" if width <= 8 else ">u4")
+        start += count

@@ -5,7 +5,6 @@ steps. Below the lowest rung it is not coded. Above the highest, it is coded on 
 coarser step, and refined by plain bits.
 """
 
-
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -68,7 +67,10 @@ class Ladder(Deriving):
             seen = torch.bincount((table * len(grid) + cell).flatten(), minlength=density.numel())
             density += seen.view_as(density)
         below = grid.long().expand_as(density)
-        magnitudes, index = grid.round().long().expand_as(density), torch.arange(LARGEST + 1).to(grid)
+        magnitudes, index = (
+            grid.round().long().expand_as(density),
+            torch.arange(LARGEST + 1).to(grid),
+        )
         for _ in range(5):
             zeros = density.new_zeros(TABLES, LARGEST + 1)
             mass = zeros.scatter_add(1, magnitudes, density) + 1e-9
@@ -83,7 +85,9 @@ class Ladder(Deriving):
         centroids[0] = 0
         squared = (grid - centroids.gather(1, magnitudes)).square()
         self.errors = (density * squared).sum(1) / density.sum(1)
-        self.counts = integer_counts(torch.cat([mass.flip(1)[:, :-1], 2 * mass[:, :1], mass[:, 1:]], 1))
+        self.counts = integer_counts(
+            torch.cat([mass.flip(1)[:, :-1], 2 * mass[:, :1], mass[:, 1:]], 1)
+        )
         self.centroids = centroids
         self.forget()
 
@@ -145,7 +149,9 @@ class Ladder(Deriving):
             indices[refined] += reader.get_uniform((1 << shifts[refined]).astype(np.int32))
         return indices
 
-    def _runs(self, rungs: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[tuple[Model, int, int]]]:
+    def _runs(
+        self, rungs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, list[tuple[Model, int, int]]]:
         models = self.derived("models", lambda: [table_model(row) for row in self.counts])
         tables, shifts = _place(rungs)
         ends = np.bincount(tables).cumsum().tolist()

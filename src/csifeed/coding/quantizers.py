@@ -9,7 +9,10 @@ def nearest(values: Tensor, levels: Tensor) -> Tensor:
 
     `levels` is one ascending list, or `[..., level]` with a list for each row of `values`.
     """
-    return torch.searchsorted((levels[..., 1:] + levels[..., :-1]) / 2, values.contiguous())
+    thresholds = (levels[..., 1:] + levels[..., :-1]) / 2
+    if torch.compiler.is_exporting():  # ONNX has no binary search
+        return (values[..., None] > thresholds.unsqueeze(-2)).sum(-1)
+    return torch.searchsorted(thresholds, values.contiguous())
 
 
 def gaussian_quantiles(count: int) -> Tensor:
@@ -36,3 +39,12 @@ def lloyd(values: Tensor, count: int, iterations: int = 30) -> Tensor:
         levels = torch.where(members > 0, sums.gather(1, edges).diff() / members, levels)
         levels = levels.sort().values
     return levels.to(values.dtype)
+
+
+def log_levels(values: Tensor, count: int) -> Tensor:
+    """Levels for positive `values` `[sample]`, of least squared error in their logarithm."""
+    return lloyd(values.clamp_min(1e-20).log()[None], count)[0].exp()
+
+
+def nearest_log(values: Tensor, levels: Tensor) -> Tensor:
+    return nearest(values.log(), levels.log())

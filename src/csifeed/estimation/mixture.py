@@ -6,7 +6,15 @@ import torch
 from torch import Tensor
 
 from csifeed.estimation.hermitian import features, from_features, outer_features
-from csifeed.tensors import TINY, energy, identity_like, rows_per_batch, seeded, trace
+from csifeed.tensors import (
+    TINY,
+    complex_normal,
+    energy,
+    identity_like,
+    rows_per_batch,
+    seeded,
+    trace,
+)
 from csifeed.training.budget import Budget
 from csifeed.training.progress import progress_bar
 
@@ -15,6 +23,23 @@ from csifeed.training.progress import progress_bar
 class Mixture:
     weights: Tensor  # [component]
     covariances: Tensor  # [component, dimension, dimension]
+
+    def log_likelihood(self, x: Tensor, noise_variance: float) -> float:
+        """The mean over `x` plus noise, up to a constant."""
+        identity = identity_like(self.covariances)
+        seen = self.observed(identity, noise_variance * identity)
+        expected_noise = noise_variance * trace(seen.precisions)
+        scores = [seen.scores(batch) - expected_noise for batch in x.split(256)]
+        return torch.cat(scores).logsumexp(1).mean().item()
+
+    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+        values, vectors = torch.linalg.eigh(self.covariances)
+        roots = vectors * values.clamp_min(0).sqrt()[:, None]
+        labels = torch.multinomial(self.weights.cpu(), count, True, generator=generator)
+        sizes = torch.bincount(labels, minlength=len(roots)).tolist()
+        white = complex_normal((count, roots.shape[1]), generator, roots.device).split(sizes)
+        draws = torch.cat([part @ root.T for part, root in zip(white, roots, strict=True)])
+        return draws[torch.randperm(count, generator=generator)]
 
     def observed(self, pilots: Tensor, noise: Tensor) -> "ObservedMixture":
         """The mixture seen as y = pilots h + n, for noise of covariance `noise`."""
@@ -45,6 +70,13 @@ class ObservedMixture:
         filters = _blend(responsibilities, self.cross @ self.precisions)
         return (filters @ y[..., None])[..., 0]
 
+    def second_moment(self, y: Tensor, responsibilities: Tensor) -> Tensor:
+        """E[h h^H | y]."""
+        filters = self.cross @ self.precisions
+        means = (y @ filters.flatten(0, 1).T).unflatten(1, filters.shape[:2])
+        spread = _blend(responsibilities, self.prior.covariances - filters @ self.cross.mH)
+        return spread + (means * responsibilities[..., None]).mT @ means.conj()
+
 
 def _blend(weights: Tensor, matrices: Tensor) -> Tensor:
     """Real-weighted sums of complex matrices, at half the cost of a complex product."""
@@ -52,11 +84,19 @@ def _blend(weights: Tensor, matrices: Tensor) -> Tensor:
     return torch.view_as_complex(sums.view(len(weights), *matrices.shape[1:], 2))
 
 
-def fit_mixture(x: Tensor, components: int, budget: Budget, iterations: int = 25) -> Mixture:
+def fit_mixture(
+    x: Tensor,
+    components: int,
+    budget: Budget,
+    iterations: int = 20,
+    shrinkage: float = 1.0,
+    mirror: Tensor | None = None,
+) -> Mixture:
     """Expectation maximisation on `x` `[sample, dimension]`, with each covariance shrunk a little.
 
-    The shrinkage adds one pseudo-sample of the overall covariance, scaled to the component's
-    power, so that a component with few members stays usable.
+    The shrinkage adds so many pseudo-samples of the overall covariance, scaled to the component's
+    power, so that a component with few members stays usable. `mirror` is a permutation under
+    which conjugated samples are as likely as the samples themselves.
     """
     samples, size = x.shape
     overall = x.T @ x.conj() / samples
@@ -67,12 +107,13 @@ def fit_mixture(x: Tensor, components: int, budget: Budget, iterations: int = 25
     covariances = 0.5 * from_features(outer_features(seeds)) + 0.5 * relative * overall
     mixture = Mixture(torch.full((components,), 1 / components, device=x.device), covariances)
     with progress_bar("fitting a Gaussian mixture") as advance:
-        for iteration in range(iterations if components > 1 else 1):
+        for iteration in range(budget.rounds(iterations) if components > 1 else 1):
             counts, scatter = _statistics(x, mixture)
             relative = (trace(scatter) + 1e-3 * trace(overall)) / (counts + 1e-3) / trace(overall)
-            covariances = (scatter + relative[:, None, None] * overall) / (counts + 1)[
-                :, None, None
-            ]
+            scatter = scatter + shrinkage * relative[:, None, None] * overall
+            covariances = scatter / (counts + shrinkage)[:, None, None]
+            if mirror is not None:
+                covariances = (covariances + covariances[:, mirror][:, :, mirror].conj()) / 2
             mixture = Mixture((counts + 0.5) / (samples + components / 2), covariances)
             advance(iteration / iterations)
             if budget.expired:

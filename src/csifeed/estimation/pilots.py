@@ -38,6 +38,21 @@ def dft_pilots(h: Tensor, array: Array, count: int | None, rows: PilotRows) -> T
     return dft[power(h @ dft.T).mean(0).topk(count).indices.sort().values]
 
 
+def eigen_pilots(h: Tensor, count: int) -> Tensor:
+    """The `count` orthonormal rows that collect most of the power in `h` `[sample, antenna]`."""
+    return (
+        torch.linalg.eigh(h.T @ h.conj())
+        .eigenvectors.flip(1)[:, :count]
+        .mH.resolve_conj()
+        .contiguous()
+    )
+
+
+def draw_noise_variance(generator: torch.Generator) -> float:
+    """One SNR of the served range, for a whole batch."""
+    return noise_variance(torch.empty(()).uniform_(*SNR_RANGE_DB, generator=generator).item())
+
+
 def add_training_noise(y: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """`y` `[sample, pilot]` at SNRs drawn from the served range, and the noise variances."""
     snr_db = torch.empty(len(y)).uniform_(*SNR_RANGE_DB, generator=generator).to(y.device)

@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
-from pydantic import PositiveInt, field_validator
+from pydantic import BeforeValidator, PositiveInt, field_validator
 from torch import Tensor, nn
 
 from csifeed.array import Array
@@ -33,15 +33,15 @@ MAX_BITS = 2**20
 Covariance = Callable[[int], Tensor]
 
 
+def as_tuple(value: Any) -> Any:
+    """Lets a setting that has a value for each rate be given as one number."""
+    return (value,) if isinstance(value, Integral) else value
+
+
 class Settings(Record):
     """A scheme's own settings. After a fit they hold all that decides the model's structure."""
 
-    bits: tuple[PositiveInt, ...] = ()
-
-    @field_validator("bits", mode="before")
-    @classmethod
-    def _as_list(cls, bits: Any) -> Any:
-        return (bits,) if isinstance(bits, Integral) else bits
+    bits: Annotated[tuple[PositiveInt, ...], BeforeValidator(as_tuple)] = ()
 
     @field_validator("bits")
     @classmethod

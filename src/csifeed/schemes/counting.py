@@ -1,8 +1,11 @@
 """Counting parameters and multiply-adds; docs/conventions.md states the rule."""
 
 import math
+from collections.abc import Callable
 
+import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 
 def real_values(*modules: nn.Module) -> int:
@@ -13,3 +16,10 @@ def real_values(*modules: nn.Module) -> int:
 
 def fft_work(size: int) -> int:
     return round(2 * size * math.log2(size))
+
+
+def multiply_adds(work: Callable[[], object]) -> int:
+    """Those in the real matrix products and convolutions that `work` runs."""
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        work()
+    return counter.get_total_flops() // 2

@@ -7,22 +7,23 @@ import math
 from typing import Annotated, Self
 
 import torch
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import BeforeValidator, Field, PositiveInt
 from torch import Tensor
 
 from csifeed.array import Array
 from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
-from csifeed.coding.bitfields import pack, pack_floats, unpack, unpack_floats
+from csifeed.coding.bitfields import FLOAT_BITS, as_floats, float_fields, pack, unpack
 from csifeed.errors import CsifeedError
 from csifeed.estimation.estimators import Estimator, EstimatorName
 from csifeed.estimation.pilots import PilotRows, dft_pilots, noise_variance
-from csifeed.schemes.base import Scheme, Settings, require_bits, require_narrowband
+from csifeed.schemes.base import Scheme, Settings, as_tuple, require_bits, require_narrowband
 from csifeed.schemes.tuning import SNR_DB, tuning_groups, validated_rate
 from csifeed.tensors import TINY, energy, power, rows_per_batch
 from csifeed.training.budget import Budget
 
 MAX_DIRECTION_BITS = 16
+DirectionBits = Annotated[int, Field(ge=1, le=MAX_DIRECTION_BITS)]
 FITTED_ROWS = 60_000
 
 
@@ -31,12 +32,7 @@ class DftSettings(Settings):
     pilot_rows: PilotRows = "strongest"
     estimator: EstimatorName = "gmm"
     # One value for each rate. By default the validation sum-rate chooses; the paper has 8.
-    direction_bits: tuple[Annotated[int, Field(ge=1, le=MAX_DIRECTION_BITS)], ...] = ()
-
-    @field_validator("direction_bits", mode="before")
-    @classmethod
-    def _one_for_all(cls, value: object) -> object:
-        return (value,) if isinstance(value, int) else value
+    direction_bits: Annotated[tuple[DirectionBits, ...], BeforeValidator(as_tuple)] = ()
 
 
 class DftCodebook(Scheme):
@@ -98,7 +94,11 @@ class DftCodebook(Scheme):
         direction = self.settings.direction_bits[self.rates.index(bits)]
         left = bits - direction
         codebook = self.layout.array.beams(_beam_counts(self.layout.array, direction))
-        return codebook.to(self.device), direction, 32 if left >= 32 else min(left, 20)
+        return (
+            codebook.to(self.device),
+            direction,
+            FLOAT_BITS if left >= FLOAT_BITS else min(left, 20),
+        )
 
     def _encode(self, observation: Tensor, bits: int, snr_db: float | None) -> Tensor:
         codebook, direction, magnitude = self._fields(bits)
@@ -106,8 +106,8 @@ class DftCodebook(Scheme):
         batches = h.split(rows_per_batch(len(codebook)))
         beams = torch.cat([power(batch @ codebook.mH).argmax(1, keepdim=True) for batch in batches])
         norms = energy(h, keepdim=True).sqrt()
-        if magnitude == 32:
-            return torch.cat([pack(beams, direction), pack_floats(norms)], 1)
+        if magnitude == FLOAT_BITS:
+            return pack(torch.cat([beams, float_fields(norms)], 1), [direction, magnitude])
         low, high = self.log_norms
         cells = (norms.clamp_min(TINY).log() - low) / (high - low).clamp_min(1e-3) * 2**magnitude
         fields = torch.cat([beams, cells.clamp(0, 2**magnitude - 1).long()], 1)
@@ -116,8 +116,8 @@ class DftCodebook(Scheme):
     def _decode(self, report: Tensor, snr_db: float | None) -> tuple[Tensor, None]:
         codebook, direction, magnitude = self._fields(report.shape[1])
         beams, cells = unpack(report, [direction, magnitude]).T
-        if magnitude == 32:
-            norms = unpack_floats(report[:, direction : direction + 32])[:, 0]
+        if magnitude == FLOAT_BITS:
+            norms = as_floats(cells)
         else:
             low, high = self.log_norms
             norms = (low + (high - low) * (cells + 0.5) / 2**magnitude).exp()

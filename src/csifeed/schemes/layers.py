@@ -1,5 +1,8 @@
 """Network pieces that several families use."""
 
+from functools import cache
+
+import torch
 from torch import Tensor, nn
 
 
@@ -8,12 +11,32 @@ class Residual(nn.Sequential):
         return input + super().forward(input)
 
 
-def residual_mlp(inputs: int, width: int, outputs: int, blocks: int) -> nn.Sequential:
-    def block() -> Residual:
-        return Residual(
-            nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, width)
-        )
+class Correction(nn.Sequential):
+    """A residual branch. It trains in bfloat16 where the hardware has that, at twice the speed.
 
-    return nn.Sequential(
-        nn.Linear(inputs, width), *(block() for _ in range(blocks)), nn.Linear(width, outputs)
+    The sum stays in single precision, and so does all of inference.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and _has_bfloat16(input.device.type)):
+            return input + super().forward(input)
+        with torch.autocast(input.device.type, torch.bfloat16):
+            return input + super().forward(input)
+
+
+@cache
+def _has_bfloat16(device_type: str) -> bool:
+    if device_type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device_type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def feed_forward(width: int, hidden: int) -> Correction:
+    return Correction(
+        nn.LayerNorm(width), nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width)
     )
+
+
+def residual_mlp(inputs: int, width: int, outputs: int, blocks: int) -> nn.Sequential:
+    body = (feed_forward(width, 2 * width) for _ in range(blocks))
+    return nn.Sequential(nn.Linear(inputs, width), *body, nn.Linear(width, outputs))

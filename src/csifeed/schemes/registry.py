@@ -14,6 +14,17 @@ BUILT_IN = {
     "vqvae-i": "vqvae.schemes:InstantaneousVqVae",
     "ae": "vqvae.schemes:FloatAutoencoder",
     "dft": "dft:DftCodebook",
+    "scenet": "codewords.scenet:SceNet",
+    "scenet-dense": "codewords.scenet:DenseSceNet",
+    "csinet-sm": "codewords.multirate:SerialCsiNet",
+    "csinet-pm": "codewords.multirate:ParallelCsiNet",
+    "csinet": "codewords.single_rate:CsiNet",
+    "crnet": "codewords.single_rate:CrNet",
+    "transformer": "codewords.transformer:Transformer",
+    "pca": "pca:PrincipalComponents",
+    "lloyd": "lloyd:LloydCodebook",
+    "type1": "nr.type1:Type1",
+    "etype2": "nr.etype2:EnhancedType2",
 }
 
 _registered: dict[str, type[Scheme]] = {}

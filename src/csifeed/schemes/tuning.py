@@ -23,12 +23,17 @@ def tuning_groups(validation: Tensor, users: int, groups: int = 250) -> Tensor:
 
 
 def validated_rate(scheme: Scheme, h: Tensor, bits: int) -> float:
-    """The mean sum-rate of the groups `h` at 15 dB, with the precoder that suits the belief."""
+    """The mean sum-rate of the groups `h` at 15 dB."""
     observation = scheme.observe(h.flatten(0, 1), SNR_DB)
     belief = scheme.decode(scheme.encode(observation, bits, SNR_DB), SNR_DB)
-    mean, noise = belief.mean.view(h.shape), noise_variance(SNR_DB)
-    if belief.has_covariance:
-        v = statistical_wmmse(mean, belief.covariance().unflatten(0, h.shape[:2]), noise)
-    else:
+    return group_rate(h, belief.mean, belief.covariance() if belief.has_covariance else None)
+
+
+def group_rate(h: Tensor, mean: Tensor, covariance: Tensor | None) -> float:
+    """The same from the users' beliefs, with the precoder that suits them."""
+    mean, noise = mean.view(h.shape), noise_variance(SNR_DB)
+    if covariance is None:
         v = wmmse(mean, noise)
+    else:
+        v = statistical_wmmse(mean, covariance.unflatten(0, h.shape[:2]), noise)
     return sum_rate(h.to(v.device), v, noise).mean().item()

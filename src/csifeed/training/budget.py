@@ -38,6 +38,14 @@ class Budget:
     def expired(self) -> bool:
         return self.deadline is not None and time.monotonic() >= self.deadline
 
+    def rounds(self, usual: int) -> int:
+        """How often to repeat a step that takes no gradient: as usual, unless `steps` is fewer."""
+        return usual if self.steps is None else max(1, min(usual, self.steps))
+
+    def at_most(self, steps: int) -> Self:
+        """For a stage that gains nothing from more `steps`; it still ends at the deadline."""
+        return replace(self, steps=steps if self.steps is None else min(steps, self.steps))
+
     def part(self, fraction: float) -> Self:
         """The budget of one stage: this fraction of the time that is left, and the same steps."""
         if self.deadline is None:

@@ -114,12 +114,19 @@ def optimize(
 
 def _clock(state: FitState, recipe: Recipe, budget: Budget, reserve: float) -> Callable[[], float]:
     """A function that gives the fraction of the budget that is spent."""
-    if budget.deadline is None:
-        steps = recipe.steps if budget.steps is None else budget.steps
-        return lambda: state.step / steps if steps else 1.0
     started, before = time.monotonic(), state.progress
-    available = budget.deadline - reserve - started
-    return lambda: before + (time.monotonic() - started) / available if available > 0 else 1.0
+    steps = recipe.steps if budget.steps is None and budget.deadline is None else budget.steps
+
+    def fraction() -> float:
+        by_steps = 0.0 if steps is None else state.step / steps if steps else 1.0
+        if budget.deadline is None:
+            return by_steps
+        available = budget.deadline - reserve - started
+        return max(
+            by_steps, before + (time.monotonic() - started) / available if available > 0 else 1
+        )
+
+    return fraction
 
 
 @torch.no_grad()

@@ -1,12 +1,11 @@
 """Turning channels so that they look alike, which lets one mixture serve every direction."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from csifeed.array import Array, fourier
-from csifeed.tensors import TINY, leading_eigenvector, power
+from csifeed.schemes import pairs
+from csifeed.tensors import power
 
 
 def beam_grid(array: Array, oversampling: int) -> tuple[int, int]:
@@ -34,11 +33,6 @@ def beam_phases(beams: Tensor, array: Array, oversampling: int) -> Tensor:
 
 
 def align_subbands(h: Tensor, reference: Tensor | None = None) -> Tensor:
-    """Turn each subband of `h` to the phase of `reference`, by default the band's main direction.
-
-    An eigenvector's phase is arbitrary, and only aligned subbands are sparse in delay.
-    """
-    if reference is None:
-        mix = leading_eigenvector(h.mH @ h / math.prod(h.shape[1:]), squarings=5)
-        reference = h @ mix[..., None]
-    return h * ((h.conj() * reference).sum(1, keepdim=True) + TINY).sgn()
+    """The alignment that the neural schemes use, for complex tensors."""
+    target = None if reference is None else torch.view_as_real(reference)
+    return torch.view_as_complex(pairs.align_subbands(torch.view_as_real(h), target).contiguous())

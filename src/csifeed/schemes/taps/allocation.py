@@ -62,7 +62,9 @@ class Allocator:
         first = (candidate.gains - UNIT_GAIN)[:, None]
         self.drops = (first - candidate.energies.clamp_min(TINY).log2()).round().long()
         self.drops[:, 0] = 0
-        self.head = grammar.gain.lengths[0, candidate.gains] + grammar.beam.lengths[0, candidate.beams]
+        self.head = (
+            grammar.gain.lengths[0, candidate.gains] + grammar.beam.lengths[0, candidate.beams]
+        )
         self.side = (
             grammar.delay.lengths[grammar.delay_contexts(candidate.delays), candidate.delays]
             + grammar.label.lengths[grammar.label_contexts(candidate.labels), candidate.labels]
@@ -114,7 +116,9 @@ class Allocator:
         choices = trial.choices
         up = choices.rounds_up(price if isinstance(price, float) else price[..., None, None])
         error = (trial.error - (choices.error_saved * up).sum((-2, -1))).cumsum(-1) + trial.unsent
-        length = (trial.length + (choices.length_added * up).sum((-2, -1))).cumsum(-1) + trial.closing
+        length = (trial.length + (choices.length_added * up).sum((-2, -1))).cumsum(
+            -1
+        ) + trial.closing
         last = (error + price * length).argmin(-1, keepdim=True)
         return error.gather(-1, last)[..., 0], length.gather(-1, last)[..., 0], last[..., 0] + 1
 

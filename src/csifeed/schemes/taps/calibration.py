@@ -56,7 +56,9 @@ class _Tally:
         first = torch.exp2(message.gains.float() - UNIT_GAIN)
         if coder.eigenvectors:
             first = energy(basis[:, :1].conj() @ h.mT, (1, 2)).clamp_min(TINY)
-        values = candidate.coefficients / steps_of(message.levels, message.gains)[:, None, None, None]
+        values = (
+            candidate.coefficients / steps_of(message.levels, message.gains)[:, None, None, None]
+        )
         rungs = grammar.rungs(message.levels, message.strengths, message.labels).expand_as(values)
         coded = present[..., None, None] & (rungs >= LOWEST)
         announced = present.clone()
@@ -78,9 +80,11 @@ class _Tally:
         coder, grammar = self.coder, self.coder.grammar
         seen = {name: torch.cat(parts) for name, parts in self.seen.items()}
         grammar.level.fit(seen["classes"], seen["levels"], blur=2)
-        # The empty report must fit the smallest budget.
-        counts = grammar.level.counts
-        grammar.level.counts = integer_counts(torch.cat([counts[:, :1] + 2**14, counts[:, 1:]], 1))
+        # No level may be dear, or an unusual channel would get none; and the empty report must
+        # fit the smallest budget.
+        counts = grammar.level.counts + 2**13
+        counts[:, 0] += 2**17
+        grammar.level.counts = integer_counts(counts)
         grammar.strength.fit(seen["contexts"], seen["strengths"], blur=1)
         grammar.ladder.design(seen["values"], seen["rungs"])
         for index in seen["classes"].unique():

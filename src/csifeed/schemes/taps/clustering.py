@@ -11,7 +11,7 @@ from csifeed.array import Array
 from csifeed.coding.tables import Table
 from csifeed.schemes.taps.alignment import beam_grid, beam_phases, strongest_beams
 from csifeed.schemes.taps.allocation import water_levels
-from csifeed.schemes.taps.components import Components, snr_classes
+from csifeed.estimation.components import Components, snr_classes
 from csifeed.tensors import TINY, energy, unit
 from csifeed.training.budget import Budget
 
@@ -37,12 +37,16 @@ class TapSet:
     @classmethod
     def of(cls, taps: Tensor, bits: Tensor, array: Array, oversampling: int) -> Self:
         energies = energy(taps)
-        ratios = energies.clamp_min(TINY).log2() - water_levels(energies, array.antennas, bits)[:, None]
+        ratios = (
+            energies.clamp_min(TINY).log2() - water_levels(energies, array.antennas, bits)[:, None]
+        )
         useful = ratios > USEFUL_OCTAVES
         useful[:, 0] = True
         owners, positions = useful.cummin(1).values.nonzero().T
         beams = torch.cat([strongest_beams(x, array, oversampling) for x in taps[:, 0].split(1000)])
-        aligned = unit(taps[owners, positions]) * beam_phases(beams, array, oversampling).conj()[owners]
+        aligned = (
+            unit(taps[owners, positions]) * beam_phases(beams, array, oversampling).conj()[owners]
+        )
         return cls(aligned, snr_classes(ratios[owners, positions]), owners, positions, beams)
 
 
@@ -69,7 +73,7 @@ def cluster(
             found.append((costs + prior.lengths[data.positions[rows].clamp_max(1)]).min(1))
         return torch.cat([f.values for f in found]), torch.cat([f.indices for f in found])
 
-    for _ in range(max(1, min(ITERATIONS, ITERATIONS if budget.steps is None else budget.steps))):
+    for _ in range(budget.rounds(ITERATIONS)):
         _, labels = assign(training, len(directions))
         prior.fit(training.positions[: len(labels)].clamp_max(1), labels)
         components.refit(directions, labels, shrinkage)
@@ -110,13 +114,18 @@ def best_clustering(
     # Large sets start near their size, to spare the small fits.
     count = min(most_components, max(2, 1 << (len(training.directions) // 2000).bit_length()))
     trial = budget.part(0.3)
-    fits = {s: cluster(training, validation, count, s, trial) for s in SHRINKAGES[: 1 + 2 * (count < 32)]}
+    fits = {
+        s: cluster(training, validation, count, s, trial)
+        for s in SHRINKAGES[: 1 + 2 * (count < 32)]
+    }
     shrinkage = min(fits, key=lambda s: fits[s].held_back_bits)
     best = fits[shrinkage]
     while count < most_components and not budget.expired:
         count = min(4 * count, most_components)
         larger = cluster(training, validation, count, shrinkage, budget)
-        log.debug("%d components: %.2f against %.2f", count, larger.held_back_bits, best.held_back_bits)
+        log.debug(
+            "%d components: %.2f against %.2f", count, larger.held_back_bits, best.held_back_bits
+        )
         if larger.held_back_bits > best.held_back_bits - 0.05:
             break
         best = larger

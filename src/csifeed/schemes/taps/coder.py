@@ -12,7 +12,7 @@ from csifeed.errors import Record
 from csifeed.metrics import squared_cosines
 from csifeed.schemes.taps.alignment import align_subbands, beam_grid, beam_phases, strongest_beams
 from csifeed.schemes.taps.allocation import Allocator, Candidate, water_levels
-from csifeed.schemes.taps.components import GROUPS, snr_classes
+from csifeed.estimation.components import GROUPS, snr_classes
 from csifeed.schemes.taps.delays import delay_basis, taps_of
 from csifeed.schemes.taps.message import (
     RATE_CLASSES,
@@ -47,7 +47,12 @@ class TapCoder(nn.Module):
         self.structure = structure
         beams = math.prod(beam_grid(array, structure.beam_oversampling))
         self.grammar = Grammar(
-            structure.components, array.antennas, beams, structure.grid, structure.taps, eigenvectors
+            structure.components,
+            array.antennas,
+            beams,
+            structure.grid,
+            structure.taps,
+            eigenvectors,
         )
         self.register_buffer("searched", torch.full((RATE_CLASSES,), structure.taps))
         self.uncertainty = Uncertainty(array.antennas, structure.grid, subcarriers)
@@ -72,7 +77,9 @@ class TapCoder(nn.Module):
             return mean, errors.covariance
         # Every subband has the same norm, which its mean and its error must share.
         scale = self.array.antennas / (energy(mean, 1) + errors.energies()).clamp_min(TINY)
-        return mean * scale.sqrt()[:, None], lambda f: errors.covariance(f) * scale[:, f, None, None]
+        return mean * scale.sqrt()[
+            :, None
+        ], lambda f: errors.covariance(f) * scale[:, f, None, None]
 
     def describe(self, h: Tensor, bits: int, noise: float, margin: float = 0.0) -> Message:
         """The best message that is found within `bits - margin`."""
@@ -94,7 +101,11 @@ class TapCoder(nn.Module):
         delays, basis, taps = taps_of(h, self.structure.grid, int(self.searched[rate_class(bits)]))
         candidate = self._candidate(delays, taps, bits, noise)
         budget = torch.tensor(bits - margin, device=h.device)
-        return Allocator(self.grammar, candidate, rate_class(bits), budget).solve(), candidate, basis
+        return (
+            Allocator(self.grammar, candidate, rate_class(bits), budget).solve(),
+            candidate,
+            basis,
+        )
 
     def _candidate(self, delays: Tensor, taps: Tensor, bits: int, noise: float) -> Candidate:
         components, antennas = self.grammar.components, self.array.antennas
@@ -112,7 +123,10 @@ class TapCoder(nn.Module):
             coefficients = coefficients * (variances / (variances + noise))
         if self.eigenvectors:
             factor = self._pinned(labels) / (coefficients[:, 0, 0] + 1e-12)
-            coefficients, energies = coefficients * factor[:, None, None], energies * power(factor)[:, None]
+            coefficients, energies = (
+                coefficients * factor[:, None, None],
+                energies * power(factor)[:, None],
+            )
             coefficients[:, 0, 0], energies[:, 0] = 0, 1
         parts = torch.view_as_real(coefficients.resolve_conj())
         return Candidate(gains_of(energies[:, 0]), beams, delays, labels, energies, parts)

@@ -21,11 +21,15 @@ def coder_cost(coder: TapCoder, bits: int) -> Cost:
     if subcarriers > 1:
         search = antennas * fft_work(min(structure.grid, 4 * subcarriers)) + 2 * projection
         search += 3 * basis + 2 * taps * (fft_work(structure.grid) + 2 * structure.grid)
-    beams = coder.array.polarizations * fft_work(math.prod(beam_grid(coder.array, structure.beam_oversampling)))
+    beams = coder.array.polarizations * fft_work(
+        math.prod(beam_grid(coder.array, structure.beam_oversampling))
+    )
     labels = taps * antennas**2 * (structure.components + 2)
     rounding = 2 * taps * antennas * (6 * (LEVELS.bit_length() + 2) + 6 * PRICE_ROUNDS)
     station = basis + transforms + projection
     terminal = search + basis + projection + beams + labels + transforms + rounding
     if coder.eigenvectors:
-        terminal = structure.rounds * (terminal + station) + 4 * subcarriers**2 * (antennas + 5 * subcarriers)
+        terminal = structure.rounds * (terminal + station) + 4 * subcarriers**2 * (
+            antennas + 5 * subcarriers
+        )
     return Cost(real_values(coder.grammar), terminal, real_values(coder), station)

@@ -14,7 +14,7 @@ from csifeed.schemes.taps.allocation import water_levels
 from csifeed.schemes.taps.calibration import calibrate
 from csifeed.schemes.taps.clustering import USEFUL_OCTAVES, TapSet, best_clustering
 from csifeed.schemes.taps.coder import Structure, TapCoder
-from csifeed.schemes.taps.components import GROUPS
+from csifeed.estimation.components import GROUPS
 from csifeed.schemes.taps.delays import taps_of
 from csifeed.schemes.taps.message import gains_of
 from csifeed.tensors import energy, rows_per_batch, seeded
@@ -91,9 +91,11 @@ def fit_coder(
     coder = TapCoder(array, subcarriers, eigenvectors, structure).to(budget.device)
     coder.grammar.components = clustering.components
     _start_tables(coder, tap_set, clustering.labels, delays, energy(taps[:, 0]))
-    coder.uncertainty.typical = torch.einsum("saf,sbf->ab", probe, probe.conj()) / probe[:, 0].numel()
+    coder.uncertainty.typical = (
+        torch.einsum("saf,sbf->ab", probe, probe.conj()) / probe[:, 0].numel()
+    )
     del found, taps
-    samples = CALIBRATION_CHANNELS if budget.steps is None else min(CALIBRATION_CHANNELS, 200 + 100 * budget.steps)
+    samples = CALIBRATION_CHANNELS // 100 * budget.rounds(100)
     for share, stage_share in ((0.25, 0.25), (1.0, 0.7)):
         rows = order[-int(share * samples) :]
         calibrate(coder, lambda r: read(training, r), rows, size, rates, budget.part(stage_share))
@@ -107,7 +109,9 @@ def _typical_bits(rates: Sequence[int], count: int) -> Tensor:
     return served[torch.multinomial(weights, count, replacement=True, generator=seeded(count))]
 
 
-def _start_tables(coder: TapCoder, taps: TapSet, labels: Tensor, delays: Tensor, first: Tensor) -> None:
+def _start_tables(
+    coder: TapCoder, taps: TapSet, labels: Tensor, delays: Tensor, first: Tensor
+) -> None:
     """The large tables come from the clustered taps, which are many."""
     grammar, components = coder.grammar, coder.grammar.components
     components.group(torch.bincount(labels, minlength=len(components)))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from csifeed.coding.entropy import Reader, Writer
 from csifeed.coding.ladder import Ladder
 from csifeed.coding.tables import Table
-from csifeed.schemes.taps.components import GROUPS, Components
+from csifeed.estimation.components import GROUPS, Components
 
 LEVELS = 64  # the first tap's energy over the squared step, in 1.5 dB; 0 is an empty report
 STRENGTHS = LEVELS // 2  # the same for every tap, in 3 dB; 0 ends the taps
@@ -62,7 +62,9 @@ class Grammar(nn.Module):
     With `pinned`, the first coefficient of the first tap is known and is not sent.
     """
 
-    def __init__(self, components: int, antennas: int, beams: int, grid: int, taps: int, pinned: bool):
+    def __init__(
+        self, components: int, antennas: int, beams: int, grid: int, taps: int, pinned: bool
+    ):
         super().__init__()
         self.taps, self.pinned = taps, pinned
         self.components = Components(components, antennas)
@@ -115,7 +117,9 @@ class Grammar(nn.Module):
                     writer.put(symbols[1], label[symbols[3]])
                     if tap + 1 < self.taps:
                         writer.put(symbols[2], strength[symbols[4]])
-                self.ladder.write(writer, indices[row, :count].ravel(), flat_rungs[row, :count].ravel())
+                self.ladder.write(
+                    writer, indices[row, :count].ravel(), flat_rungs[row, :count].ravel()
+                )
             if (report := writer.finish(bits)) is not None:
                 reports[row], fits[row] = report, True
         return torch.from_numpy(reports), torch.from_numpy(fits)
@@ -123,7 +127,9 @@ class Grammar(nn.Module):
     def read(self, reports: Tensor) -> Message:
         readers = [Reader(report) for report in reports.cpu().numpy()]
         groups = self.components.groups.tolist()
-        heads, taps = zip(*(self._read_side(r, reports.shape[1], groups) for r in readers), strict=True)
+        heads, taps = zip(
+            *(self._read_side(r, reports.shape[1], groups) for r in readers), strict=True
+        )
         longest = max(1, *map(len, taps))
         padded = [row + [(1, 0, 0)] * (longest - len(row)) for row in taps]
         levels, gains, beams, counts = torch.tensor(heads, device=reports.device).T
@@ -147,7 +153,13 @@ class Grammar(nn.Module):
         strength, context = max(1, level >> 1), GROUPS
         while strength:
             position = len(taps)
-            taps.append((strength, reader.get(delay[min(position, POSITIONS - 1)]), reader.get(label[context])))
+            taps.append(
+                (
+                    strength,
+                    reader.get(delay[min(position, POSITIONS - 1)]),
+                    reader.get(label[context]),
+                )
+            )
             context = groups[taps[-1][2]]
             more = position + 1 < self.taps
             strength = reader.get(strengths[strength + STRENGTHS * (position > 0)]) if more else 0

@@ -20,9 +20,9 @@ class DenseEncoder(nn.Module):
 
     def forward(self, y: Tensor, angular: Tensor) -> Tensor:
         # The level goes in apart, so that the rest sees users of any gain at one scale.
-        level = torch.linalg.vector_norm(y, dim=1, keepdim=True) / y.shape[1] ** 0.5 + 1e-4
-        shape = torch.view_as_real(y / level).flatten(1)
-        return self.layers(torch.cat([shape, angular.abs() / level, level.log()], 1))
+        level = y.square().sum(2).mean(1, keepdim=True).sqrt() + 1e-4
+        magnitudes = angular.square().sum(2).sqrt()
+        return self.layers(torch.cat([y.flatten(1) / level, magnitudes / level, level.log()], 1))
 
 
 class ConvolutionalEncoder(nn.Module):
@@ -41,7 +41,7 @@ class ConvolutionalEncoder(nn.Module):
         self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(features, latent))
 
     def forward(self, y: Tensor, angular: Tensor) -> Tensor:
-        return self.layers(torch.view_as_real(angular).mT)
+        return self.layers(angular.mT)
 
 
 def convolutional_decoder(beams: int, latent: int, outputs: int) -> nn.Sequential:

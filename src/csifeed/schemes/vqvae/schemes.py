@@ -11,21 +11,22 @@ from torch import Tensor, nn
 
 from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
-from csifeed.coding.bitfields import pack, pack_floats, unpack, unpack_floats, width_of
+from csifeed.coding.bitfields import FLOAT_BITS, width_of
 from csifeed.coding.quantizers import gaussian_quantiles, nearest
 from csifeed.estimation.pilots import PilotRows, add_training_noise, dft_pilots
 from csifeed.schemes.base import (
     Covariance,
-    Scheme,
     Settings,
     largest_fitting,
     require_bits,
     require_narrowband,
 )
 from csifeed.schemes.layers import residual_mlp
+from csifeed.schemes.neural import NeuralScheme
+from csifeed.schemes.pairs import real_matrix, remove_phase, strongest, times
 from csifeed.schemes.vqvae.networks import ConvolutionalEncoder, DenseEncoder, convolutional_decoder
 from csifeed.schemes.vqvae.toeplitz import Toeplitz
-from csifeed.tensors import TINY, complex_normal, energy, power
+from csifeed.tensors import complex_normal, energy
 from csifeed.training.budget import Budget
 from csifeed.training.loop import Recipe, optimize
 
@@ -72,13 +73,14 @@ class StatisticalSettings(VqVaeSettings):
     floor: PositiveFloat = 0.3
 
 
-class FloatAutoencoder(Scheme):
+class FloatAutoencoder(NeuralScheme):
     """`ae`: the latent goes out as 32-bit floats."""
 
     name = "ae"
     settings_type: ClassVar[type[Settings]] = AutoencoderSettings
     multi_rate = False
     pilot_matrix: Tensor
+    angular: Tensor  # Q P^H, in real form
 
     def __init__(self, layout: Layout, settings: AutoencoderSettings) -> None:
         super().__init__(layout, settings)
@@ -88,6 +90,7 @@ class FloatAutoencoder(Scheme):
         self.pilot_matrix = torch.zeros(pilots, antennas, dtype=torch.complex64)
         self.toeplitz = Toeplitz(layout.array)
         beams, outputs = len(self.toeplitz.q), self._decoder_outputs()
+        self.register_buffer("angular", torch.zeros(2 * pilots, 2 * beams))
         self.encoder: nn.Module
         if settings.backbone == "paper":
             self.encoder = ConvolutionalEncoder(beams, settings.latent)
@@ -105,6 +108,7 @@ class FloatAutoencoder(Scheme):
         model = cls(training.layout, cls._sized(settings, training.layout))
         h = training.gather()[..., 0]
         model.pilot_matrix = dft_pilots(h, training.array, settings.pilots, settings.pilot_rows)
+        model.angular = real_matrix((model.toeplitz.q @ model.pilot_matrix.mH).T)
         model.to(budget.device)._train(h, validation.gather(limit=4000)[..., 0], budget)
         return model
 
@@ -115,33 +119,37 @@ class FloatAutoencoder(Scheme):
     @classmethod
     def _sized(cls, settings: AutoencoderSettings, layout: Layout) -> AutoencoderSettings:
         """The settings with the latent's size and the report's length both decided."""
-        latent = settings.latent or (max(1, settings.bits[0] // 32) if settings.bits else 8)
-        bits = settings.bits or (32 * latent,)
-        largest_fitting([32 * latent], bits[0], cls.name)
+        latent = settings.latent or (max(1, settings.bits[0] // FLOAT_BITS) if settings.bits else 8)
+        bits = settings.bits or (FLOAT_BITS * latent,)
+        largest_fitting([FLOAT_BITS * latent], bits[0], cls.name)
         return settings.replace(latent=latent, bits=bits)
 
     def _decoder_outputs(self) -> int:
         return 2 * self.layout.array.antennas
 
     def _latent(self, y: Tensor) -> Tensor:
-        angular = y @ (self.toeplitz.q @ self.pilot_matrix.mH).T
+        angular = times(y, self.angular)
         if self.up_to == "phase":
-            strongest = angular.gather(1, power(angular).argmax(1, keepdim=True))
-            turn = (strongest + TINY).sgn().conj()
-            y, angular = y * turn, angular * turn
+            peak = strongest(angular)
+            y, angular = remove_phase(y, peak), remove_phase(angular, peak)
         return self.normalize(self.encoder(y, angular))
 
     def _bottleneck(self, latent: Tensor) -> tuple[Tensor, Tensor | float]:
         """What the decoder gets in training, and the loss of getting there."""
         return latent, 0.0
 
-    def _mean(self, outputs: Tensor) -> Tensor:
-        antennas = self.layout.array.antennas
-        return torch.complex(outputs[:, :antennas], outputs[:, antennas : 2 * antennas])
+    def _belief(self, code: Tensor) -> dict[str, Tensor]:
+        outputs, antennas = self.decoder(code), self.layout.array.antennas
+        belief = {"mean": outputs[:, : 2 * antennas].unflatten(1, (antennas, 1, 2))}
+        if self._decoder_outputs() > 2 * antennas:
+            belief["spectrum"] = outputs[:, 2 * antennas :].clamp(-20, 10).exp()
+        return belief
 
-    def _squared_error(self, h: Tensor, outputs: Tensor, generator: torch.Generator) -> Tensor:
+    def _squared_error(
+        self, h: Tensor, belief: dict[str, Tensor], generator: torch.Generator
+    ) -> Tensor:
         """Eq. (8); with the phase removed, at the best common phase."""
-        mean = self._mean(outputs)
+        mean = _mean_of(belief)
         overlap = (h.conj() * mean).sum(1)
         return (
             energy(h)
@@ -155,17 +163,17 @@ class FloatAutoencoder(Scheme):
         # Common phase is uniform in every real channel, so a random turn is free new data.
         h = h * complex_normal((len(h), 1), generator, h.device).sgn()
         y, _ = add_training_noise(h @ self.pilot_matrix.T, generator)
-        code, penalty = self._bottleneck(self._latent(y))
-        return reconstruction(h, self.decoder(code), generator).mean() + penalty
+        code, penalty = self._bottleneck(self._latent(torch.view_as_real(y)))
+        return reconstruction(h, self._belief(code), generator).mean() + penalty
 
-    def _encode(self, observation: Tensor, bits: int, snr_db: float | None) -> Tensor:
-        return pack_floats(self._latent(observation[..., 0]))
+    def widths(self, bits: int) -> list[int]:
+        return [FLOAT_BITS] * self.settings.latent
 
-    def _read(self, report: Tensor) -> Tensor:
-        return unpack_floats(report[:, : 32 * self.settings.latent])
+    def terminal(self, observation: Tensor, bits: int) -> Tensor:
+        return self._latent(observation[:, :, 0])
 
-    def _decode(self, report: Tensor, snr_db: float | None) -> tuple[Tensor, Covariance | None]:
-        return self._mean(self.decoder(self._read(report)))[..., None], None
+    def station(self, symbols: Tensor, bits: int) -> dict[str, Tensor]:
+        return self._belief(symbols)
 
 
 class InstantaneousVqVae(FloatAutoencoder):
@@ -205,13 +213,14 @@ class InstantaneousVqVae(FloatAutoencoder):
         commitment = (latent - code.detach()).square().sum(1).mean()
         return latent + (code - latent).detach(), dictionary + COMMITMENT * commitment
 
-    def _encode(self, observation: Tensor, bits: int, snr_db: float | None) -> Tensor:
-        indices = nearest(self._latent(observation[..., 0]), self.embedding.sort().values)
-        return pack(indices, width_of(self.settings.levels))
+    def widths(self, bits: int) -> list[int]:
+        return [width_of(self.settings.levels)] * self.settings.latent
 
-    def _read(self, report: Tensor) -> Tensor:
-        widths = [width_of(self.settings.levels)] * self.settings.latent
-        return self.embedding.sort().values[unpack(report, widths)]
+    def terminal(self, observation: Tensor, bits: int) -> Tensor:
+        return nearest(super().terminal(observation, bits), self.embedding.sort().values)
+
+    def station(self, symbols: Tensor, bits: int) -> dict[str, Tensor]:
+        return self._belief(self.embedding.sort().values[symbols])
 
 
 class StatisticalVqVae(InstantaneousVqVae):
@@ -231,16 +240,18 @@ class StatisticalVqVae(InstantaneousVqVae):
     def _decoder_outputs(self) -> int:
         return super()._decoder_outputs() + len(self.toeplitz.q)
 
-    def _spectrum(self, outputs: Tensor) -> Tensor:
-        return outputs[:, -len(self.toeplitz.q) :].clamp(-20, 10).exp()
-
-    def _likelihood(self, h: Tensor, outputs: Tensor, generator: torch.Generator) -> Tensor:
+    def _likelihood(
+        self, h: Tensor, belief: dict[str, Tensor], generator: torch.Generator
+    ) -> Tensor:
         floor = self.settings.floor
         target = h + floor**0.5 * complex_normal(h.shape, generator, h.device)
-        mean, spectrum = self._mean(outputs), self._spectrum(outputs)
+        mean, spectrum = _mean_of(belief), belief["spectrum"]
         return self.toeplitz.loss(target, mean, spectrum, floor, self.up_to == "phase")
 
-    def _decode(self, report: Tensor, snr_db: float | None) -> tuple[Tensor, Covariance]:
-        outputs = self.decoder(self._read(report))
-        spectrum = self._spectrum(outputs)
-        return self._mean(outputs)[..., None], lambda _: self.toeplitz.covariance(spectrum)
+    def _covariance(self, outputs: dict[str, Tensor]) -> Covariance:
+        spectrum = outputs["spectrum"]
+        return lambda _: self.toeplitz.covariance(spectrum)
+
+
+def _mean_of(belief: dict[str, Tensor]) -> Tensor:
+    return torch.complex(*belief["mean"][:, :, 0].unbind(2))

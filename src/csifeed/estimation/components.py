@@ -1,4 +1,4 @@
-"""The mixture of the taps' directions: its components' transforms, and choosing among them."""
+"""A mixture over directions: its components' transforms, and choosing among them."""
 
 import math
 
@@ -65,7 +65,9 @@ class Components(Deriving):
 
     def refit(self, directions: Tensor, labels: Tensor, shrinkage: float) -> None:
         scatter = torch.zeros(len(self), self.bases[0].numel(), device=directions.device)
-        for part, owners in zip(directions.split(self._batch), labels.split(self._batch), strict=True):
+        for part, owners in zip(
+            directions.split(self._batch), labels.split(self._batch), strict=True
+        ):
             scatter.index_add_(0, owners, outer_features(part))
         self._set(scatter, torch.bincount(labels, minlength=len(self)), directions, shrinkage)
 
@@ -88,5 +90,7 @@ class Components(Deriving):
         centres = points[members.topk(min(GROUPS, len(self))).indices]
         for _ in range(10):
             self.groups = (points @ centres.T).argmax(1)
-            centres = torch.zeros_like(centres).index_add_(0, self.groups, points * members[:, None])
+            centres = torch.zeros_like(centres).index_add_(
+                0, self.groups, points * members[:, None]
+            )
             centres = torch.nn.functional.normalize(centres)

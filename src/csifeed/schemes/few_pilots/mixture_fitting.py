@@ -1,0 +1,161 @@
+"""Fitting the mixture coder: a prior, then pilots, then a quantiser for each rate."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from csifeed.array import Array
+from csifeed.coding.quantizers import log_levels
+from csifeed.estimation.mixture import Mixture, fit_mixture
+from csifeed.estimation.pilots import add_training_noise, noise_variance
+from csifeed.schemes.few_pilots.mixture_coder import (
+    MixtureCoder,
+    MixtureStructure,
+    RateCode,
+    RateFields,
+)
+from csifeed.schemes.few_pilots.pilot_learning import PilotDesign, learn_design
+from csifeed.schemes.tuning import SNR_DB, group_rate, tuning_groups
+from csifeed.tensors import complex_normal, energy, seeded
+from csifeed.training.budget import Budget
+
+log = logging.getLogger(__name__)
+
+SIZES = (1, 4, 16, 64, 256)
+QUANTIZER_DRAWS = 120_000
+# More bits than this for each complex dimension only describe the pilot noise.
+MOST_BITS_PER_PILOT = 12
+
+
+def fit_mixture_coder(
+    h: Tensor,
+    validation: Tensor,
+    array: Array,
+    pilots: Tensor,
+    learn_pilots: bool,
+    rates: Sequence[int],
+    users: int,
+    budget: Budget,
+) -> tuple[MixtureCoder, Tensor]:
+    """The coder and its pilots, starting from `pilots`. Channels are `[sample, antenna]`."""
+    priors = _fit_priors(h, validation, array, budget.part(0.3))
+    small = [prior for prior in priors if len(prior.weights) <= 64]
+    guide = max(small, key=lambda prior: prior.log_likelihood(validation[:2000], 0.1))
+    groups = tuning_groups(validation[..., None], users)
+    fields = [_fields(bits, len(pilots), energy(h @ pilots.T)) for bits in rates]
+    design = PilotDesign(pilots, len(rates), learn_pilots)
+    # The label tells the component, which the stand-in for the quantiser takes as given.
+    refining = [
+        max(2.0, rate.direction_bits - len(guide.weights).bit_length() + 1) for rate in fields
+    ]
+    share = 0.75 - 0.05 * min(len(rates), 6)
+    learn_design(design, guide, (h, validation), refining, groups.shape[1], budget.part(share))
+    pilots = design.pilots.detach()
+
+    generator = seeded(budget.seed, 7)
+    # A small set is filled up from the prior, so that the quantiser cannot memorise it.
+    draws = QUANTIZER_DRAWS // 40 * budget.rounds(40)
+    filled = torch.cat([h[:draws], guide.sample(max(1, draws - len(h)), generator)])
+    y, _ = add_training_noise(
+        filled[torch.randperm(len(filled), generator=generator)] @ pilots.T, generator
+    )
+    held_back, _ = add_training_noise(validation @ pilots.T, generator)
+    codes = []
+    for index, rate in enumerate(fields):
+        code = RateCode(len(pilots), rate).to(h.device)
+        code.weighting = design.weighting(index).detach().clone()
+        stage = budget.part(0.75 / (len(rates) - index))
+        code.tree.fit(
+            y @ code.weighting.T, held_back @ code.weighting.T, stage, f"quantiser {rates[index]}"
+        )
+        code.norms = log_levels(energy(y @ code.weighting.T).sqrt(), len(code.norms))
+        codes.append(code)
+    prior = _calibrate(codes, priors, guide, pilots, groups, budget)
+    structure = MixtureStructure(components=len(prior.weights), rates=tuple(fields))
+    coder = MixtureCoder(array.antennas, len(pilots), structure)
+    coder.codes, coder.weights, coder.covariances = (
+        torch.nn.ModuleList(codes),
+        prior.weights,
+        prior.covariances,
+    )
+    return coder, pilots
+
+
+def _fields(bits: int, pilots: int, energies: Tensor) -> RateFields:
+    """The norm gets more bits the longer the report and the wider the users' gains spread."""
+    spread = energies.clamp_min(1e-12).log2().std().nan_to_num(0).item()
+    wanted = round(bits / (4 * pilots) + spread / 2 - 0.6)
+    norm = min(max(wanted, 0), bits // 4, 6) if pilots > 1 else min(bits, 6)
+    direction = min(bits - norm, MOST_BITS_PER_PILOT * (pilots - 1))
+    # Scoring the labels costs 2^label_bits pilots^2.
+    labels = min(direction, 3 * (pilots - 1), 10, max(2, 18 - (pilots**2).bit_length()))
+    return RateFields(norm_bits=norm, direction_bits=direction, label_bits=labels)
+
+
+def _fit_priors(h: Tensor, validation: Tensor, array: Array, budget: Budget) -> list[Mixture]:
+    """Mixtures of growing size, with the shrinkage and symmetry that held-back channels favour."""
+    # A far-field wave on a regular panel is as likely as its conjugate mirror image.
+    mirror = (
+        torch.arange(array.antennas, device=h.device)
+        .view(array.polarizations, -1)
+        .flip(1)
+        .flatten()
+    )
+    options = product(
+        (1.0, 10.0, 100.0) if len(h) < 20_000 else (1.0,), [None, mirror][: 1 + array.regular]
+    )
+    trial = partial(fit_mixture, h[:5000], min(16, len(h)), budget.part(0.2), 10)
+    shrinkage, symmetry = max(
+        options, key=lambda o: trial(*o).log_likelihood(validation[:2000], 0.1)
+    )
+    priors: list[Mixture] = []
+    for size in SIZES:
+        if not priors or (
+            20 * size <= len(h) and size * array.antennas**2 <= 2**22 and not budget.expired
+        ):
+            sample = h[: max(10_000, 500 * size)]
+            priors.append(fit_mixture(sample, size, budget, 16, shrinkage, symmetry))
+    return priors
+
+
+@torch.no_grad()
+def _calibrate(
+    codes: list[RateCode],
+    priors: list[Mixture],
+    guide: Mixture,
+    pilots: Tensor,
+    groups: Tensor,
+    budget: Budget,
+) -> Mixture:
+    """Choose how far to trust each quantiser, and the prior's size, by the validation sum-rate."""
+    noise = noise_variance(SNR_DB)
+    y = groups.flatten(0, 1) @ pilots.T
+    y = y + noise**0.5 * complex_normal(y.shape, seeded(0), y.device)
+    reports = {code: code.encode(y) for code in codes}
+
+    def rate(code: RateCode, prior: Mixture) -> float:
+        mean, covariance = code.decode(reports[code], prior, pilots, noise)
+        return group_rate(groups, mean, covariance())
+
+    for code in codes:
+        per_dimension = code.tree.distortions[:, None].clamp_min(1e-6) / max(1, len(pilots) - 1)
+        measured = (
+            (per_dimension * code.norms.square()).log2().round().clamp(-100, 100).to(torch.int8)
+        )
+        found = {}
+        for shift in (0, 1, -1):
+            code.noise_classes = measured + shift
+            found[shift] = 0.0 if budget.expired else rate(code, guide)
+        code.noise_classes = measured + max(found, key=found.__getitem__)
+        log.debug("%s: rates by noise shift %s", code.fields, found)
+    totals = {
+        index: sum(rate(code, priors[index]) for code in codes[:: max(1, len(codes) - 1)])
+        for index in range(len(priors))[:-4:-1]
+        if not budget.expired
+    }
+    log.debug("rates by prior %s", totals)
+    return priors[max(totals, key=totals.__getitem__)] if totals else guide

@@ -1,0 +1,135 @@
+"""A vector quantiser for directions in a few complex dimensions, which ignores scale and phase."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from csifeed.estimation.components import SNR_CLASSES, Components
+from csifeed.tensors import TINY, complex_normal, energy, power, seeded, unit
+from csifeed.training.budget import Budget
+from csifeed.training.loop import Recipe, optimize
+
+STAGE_BITS = 6
+SHORTLIST, PATHS = 6, 8
+RECIPE = Recipe(steps=250, batch_size=512, learning_rate=0.03, validations=4)
+
+
+class TreeCode(nn.Module):
+    """A label picks a transform. The first coefficient is 1, and the others are a sum of stages.
+
+    Each stage adds one of 64 learned vectors, scaled by reverse water-filling over the label's
+    variances. The terminal searches the tree under several labels at once.
+    """
+
+    scales: Tensor  # [label, stage, coefficient]
+    distortions: Tensor  # [label]: the mean squared sine of the angle that is left
+
+    def __init__(self, size: int, bits: int, label_bits: int) -> None:
+        super().__init__()
+        stages = -(-(bits - label_bits) // STAGE_BITS)
+        rest = [len(part) for part in torch.arange(bits - label_bits).tensor_split(stages or 1)]
+        self.widths = [label_bits, *rest[:stages]]
+        self.snr_class = SNR_CLASSES[0] + min(len(SNR_CLASSES) - 1, bits // (2 * max(1, size - 1)))
+        self.components = Components(2**label_bits, size)
+        self.codebooks = nn.Parameter(torch.zeros(stages, 2**STAGE_BITS, size - 1, 2))
+        self.register_buffer("scales", torch.zeros(2**label_bits, stages, size - 1))
+        self.register_buffer("distortions", torch.zeros(2**label_bits))
+
+    @torch.no_grad()
+    def search(self, x: Tensor) -> Tensor:
+        """The fields `[sample, 1 + stage]` of the codeword nearest in angle to each row."""
+        directions = unit(x)
+        labels = (
+            self._label_costs(directions)
+            .topk(min(SHORTLIST, len(self.components)), largest=False)
+            .indices
+        )
+        targets = self._ratios(directions[:, None], labels).flatten(0, 1)
+        residuals = torch.view_as_real(targets).flatten(1)[:, None]
+        fields = labels.view(-1, 1, 1)
+        for stage, width in enumerate(self.widths[1:]):
+            scales = self.scales[labels.flatten(), stage].repeat_interleave(2, 1)[:, None]
+            codebook = self.codebooks[stage, : 2**width].flatten(1)
+            errors = (-2 * residuals * scales) @ codebook.T
+            errors += scales.square() @ codebook.square().T
+            errors += residuals.square().sum(2, keepdim=True)
+            best = (
+                errors.flatten(1)
+                .topk(min(PATHS, errors[0].numel()), largest=False, sorted=False)
+                .indices
+            )
+            parents, words = (best >> width)[..., None], best & (2**width - 1)
+            residuals = residuals.take_along_dim(parents, 1) - scales * codebook[words]
+            fields = torch.cat([fields.take_along_dim(parents, 1), words[..., None]], 2)
+        left = torch.view_as_complex(residuals.unflatten(2, (-1, 2)).contiguous())
+        found = targets[:, None] - left
+        overlaps = power(1 + (found.conj() * targets[:, None]).sum(2))
+        cosines = overlaps / ((1 + energy(found)) * (1 + energy(targets))[:, None])
+        winner = cosines.view(len(x), -1).argmax(1)
+        return fields.view(len(x), -1, len(self.widths))[torch.arange(len(x)), winner]
+
+    def directions(self, fields: Tensor) -> Tensor:
+        labels, stages = fields[:, 0], torch.arange(len(self.codebooks), device=fields.device)
+        flat = (stages * 2**STAGE_BITS + fields[:, 1:]).flatten()
+        words = self.codebooks.flatten(0, 1).index_select(0, flat).unflatten(0, fields[:, 1:].shape)
+        ratios = torch.view_as_complex((words * self.scales[labels][..., None]).sum(1).contiguous())
+        coefficients = nn.functional.pad(ratios, (1, 0), value=1.0)
+        return unit((self.components.bases[labels] @ coefficients[..., None])[..., 0])
+
+    def _label_costs(self, directions: Tensor) -> Tensor:
+        classes = torch.full((len(directions),), self.snr_class, device=directions.device)
+        return self.components.costs(directions, classes)
+
+    def _ratios(self, directions: Tensor, labels: Tensor) -> Tensor:
+        """The later coefficients over the first."""
+        z = (directions.conj()[..., None, :] @ self.components.bases[labels])[..., 0, :].conj()
+        return z[..., 1:] * z[..., :1].conj() / (power(z[..., :1]) + 1e-6)
+
+    def fit(self, x: Tensor, validation: Tensor, budget: Budget, title: str) -> None:
+        directions, count = unit(x), len(self.components)
+        self.components.start(directions, budget.seed)
+        clustering = budget.part(0.4)
+        for _ in range(budget.rounds(15)):
+            labels = torch.cat(
+                [self._label_costs(part).argmin(1) for part in directions.split(2048)]
+            )
+            self.components.refit(directions, labels, shrinkage=0.3)
+            if clustering.expired:
+                break
+        variances = torch.exp2(self.components.offsets / 2)
+        self._water_fill(variances[:, 1:] / variances[:, :1])
+
+        def distortions(batch: Tensor, fields: Tensor) -> Tensor:
+            return 1 - power((batch.conj() * self.directions(fields)).sum(1)).clamp_max(1)
+
+        def loss(batch: Tensor, _: torch.Generator) -> Tensor:
+            # A user's rate follows the logarithm of its interference.
+            return (distortions(batch, self.search(batch)) + 1e-3).log().mean()
+
+        if self.codebooks.numel():
+            draws = complex_normal(self.codebooks.shape[:3], seeded(budget.seed, 6), x.device)
+            self.codebooks.data = torch.view_as_real(unit(draws) * draws.shape[2] ** 0.5).clone()
+            stage = budget.part(0.8).at_most(RECIPE.steps)
+            optimize(self, loss, directions, unit(validation[:2000]), RECIPE, stage, title)
+        with torch.no_grad():
+            sample = directions[: 30 * count + 1000]
+            fields = torch.cat([self.search(part) for part in sample.split(1024)])
+            left, labels = distortions(sample, fields), fields[:, 0]
+            totals = torch.zeros_like(self.distortions).index_add_(0, labels, left)
+            self.distortions = (totals + left.mean()) / (
+                torch.bincount(labels, minlength=count) + 1
+            )
+
+    def _water_fill(self, variances: Tensor) -> None:
+        """Each stage lowers the water by its bits, and is scaled by the variance that it removes."""
+        for stage, width in enumerate(self.widths[1:]):
+            ordered = variances.sort(descending=True).values.log()
+            active = torch.arange(1, ordered.shape[1] + 1, device=ordered.device)
+            # A short code reaches about 85% of its nominal rate.
+            water = ((ordered.cumsum(1) - 0.85 * width * math.log(2)) / active).amax(
+                1, keepdim=True
+            )
+            lowered = variances.minimum(water.exp())
+            self.scales[:, stage] = (variances - lowered + TINY).sqrt()
+            variances = lowered

@@ -1,0 +1,148 @@
+"""The linear reference: principal components of the delay taps, as floats or quantised."""
+
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from csifeed.channels.dataset import Channels
+from csifeed.channels.layout import Layout
+from csifeed.coding.bitfields import FLOAT_BITS, as_floats, float_fields, pack, unpack
+from csifeed.coding.quantizers import lloyd, nearest
+from csifeed.errors import CsifeedError
+from csifeed.schemes.base import Cost, Scheme, largest_fitting
+from csifeed.schemes.codewords.codec import inverse_norms, moment, principal_rows
+from csifeed.schemes.codewords.scheme import ValueSettings
+from csifeed.schemes.codewords.segments import RATIOS
+from csifeed.schemes.counting import fft_work
+from csifeed.schemes.window import DelayWindow
+from csifeed.training.budget import Budget
+
+MOST_VALUE_BITS = 8
+MOST_DIMENSIONS = 8192
+CALIBRATION_ROWS = 8000
+
+
+class PcaSettings(ValueSettings):
+    """Without `value_bits`, each component gets the bits that remove most error."""
+
+    components: int | None = None  # real ones that the longest report sends; decided by the fit
+
+
+class PrincipalComponents(Scheme):
+    name = "pca"
+    settings_type = PcaSettings
+    basis: Tensor  # [component, entry]
+    levels: Tensor  # the levels for 0, 1, 2, ... bits, one after another
+    widths: Tensor  # [rate, component]
+
+    def __init__(self, layout: Layout, settings: PcaSettings) -> None:
+        super().__init__(layout, settings)
+        self.pilot_spacing = settings.pilot_spacing
+        self.up_to = "subband-scale" if layout.kind == "eigenvector" else "nothing"
+        self.window, count = DelayWindow(layout, settings), settings.components or 0
+        self.register_buffer(
+            "basis", torch.zeros(count, 2 * layout.array.antennas * self.window.taps)
+        )
+        stored = (
+            0
+            if settings.value_bits == FLOAT_BITS
+            else 2 ** (1 + (settings.value_bits or MOST_VALUE_BITS))
+        )
+        self.register_buffer("levels", torch.zeros(count, stored))
+        self.register_buffer("widths", torch.zeros(len(settings.bits), count, dtype=torch.uint8))
+
+    @classmethod
+    def fit(
+        cls, training: Channels, validation: Channels, settings: PcaSettings, budget: Budget
+    ) -> Self:
+        settings = settings.with_window(training)
+        window, fixed = DelayWindow(training.layout, settings), settings.value_bits
+        x = training.gather(lambda h: window.taps_of(h).flatten(1), limit=40_000)
+        size = x.shape[1]
+        if size > MOST_DIMENSIONS:
+            raise CsifeedError(
+                f"pca takes up to {MOST_DIMENSIONS} real values, not {size}; lower taps="
+            )
+        rates = settings.bits or tuple(sorted({max(1, size // r) * (fixed or 4) for r in RATIOS}))
+        largest_fitting([fixed or 1], rates[0], cls.name)
+        count = min(size, rates[-1] // (fixed or 1))
+        scales = inverse_norms(x)[:, None]
+        basis = principal_rows(
+            moment(b * s for b, s in zip(x.split(1024), scales.split(1024), strict=True)), count
+        )
+        levels, errors = torch.zeros(count, 0), torch.zeros(count, 0)
+        if fixed != FLOAT_BITS:
+            levels, errors = _quantizers(
+                basis @ x[:CALIBRATION_ROWS].T, scales[:CALIBRATION_ROWS, 0], fixed
+            )
+        if fixed:
+            widths = fixed * (torch.arange(count) < torch.tensor(rates)[:, None] // fixed)
+        else:
+            # Each further bit of a component gains less, so the best bits overall form prefixes.
+            ranks = (
+                (-errors.diff())
+                .cummin(1)
+                .values.flatten()
+                .argsort(descending=True, stable=True)
+                .argsort()
+            )
+            widths = (ranks.view(count, -1) < torch.tensor(rates)[:, None, None]).sum(2)
+        used = int(widths[-1].nonzero().max()) + 1
+        model = cls(training.layout, settings.replace(bits=rates, components=used))
+        model.basis, model.levels, model.widths = (
+            basis[:used].clone(),
+            levels[:used],
+            widths[:, :used].byte(),
+        )
+        return model
+
+    def _fields(self, bits: int) -> tuple[Tensor, Tensor]:
+        """The components that are sent, and their widths."""
+        widths = self.widths[self.rates.index(bits)].long()
+        sent = widths.nonzero()[:, 0]
+        return sent, widths[sent]
+
+    def _encode(self, observation: Tensor, bits: int, snr_db: float | None) -> Tensor:
+        sent, widths = self._fields(bits)
+        values = (
+            self.basis[sent] @ self.window.analyse(torch.view_as_real(observation)).flatten(1).T
+        )
+        fields = float_fields(values)
+        for width in set(widths.tolist()) - {FLOAT_BITS}:
+            rows = widths == width
+            fields[rows] = nearest(
+                values[rows], self.levels[sent[rows], 2**width : 2 ** (width + 1)]
+            )
+        return pack(fields.T, widths.tolist())
+
+    def _decode(self, report: Tensor, snr_db: float | None) -> tuple[Tensor, None]:
+        sent, widths = self._fields(report.shape[1])
+        fields = unpack(report, widths.tolist())
+        floats = self.settings.value_bits == FLOAT_BITS
+        values = as_floats(fields) if floats else self.levels[sent, fields + 2**widths]
+        taps = (values @ self.basis[sent]).view(len(report), -1, self.window.taps, 2)
+        return torch.view_as_complex(self.window.synthesise(taps)), None
+
+    def truncate(self, h: Tensor) -> Tensor | None:
+        return self.window.truncate(h)
+
+    def cost(self, bits: int | None = None) -> Cost:
+        sent, widths = self._fields(self.check_rate(bits))
+        products, antennas = len(sent) * self.basis.shape[1], self.layout.array.antennas
+        stored = products + int((2 ** widths[widths < FLOAT_BITS]).sum())
+        analysis, synthesis = (
+            antennas * fft_work(n) for n in (self.window.observed, self.layout.subcarriers)
+        )
+        return Cost(stored, products + analysis, stored, products + synthesis)
+
+
+def _quantizers(values: Tensor, scales: Tensor, most_bits: int | None) -> tuple[Tensor, Tensor]:
+    """Lloyd levels, with those of b bits from column 2^b on, and the NMSE that each b leaves."""
+    levels, errors = [values.new_zeros(len(values), 2)], [(values * scales).square().mean(1)]
+    ordered = values.sort().values
+    for bits in range(1, (most_bits or MOST_VALUE_BITS) + 1):
+        levels.append(lloyd(ordered, 2**bits))
+        missed = values - levels[-1].gather(1, nearest(values, levels[-1]))
+        errors.append((missed * scales).square().mean(1))
+    return torch.cat(levels, 1), torch.stack(errors, 1)

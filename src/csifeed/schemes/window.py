@@ -1,0 +1,98 @@
+"""The delay window: from pilot subcarriers to a few taps, and back to the data's whole grid."""
+
+import math
+from typing import Literal, Self
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from csifeed.array import fourier
+from csifeed.channels.dataset import Channels
+from csifeed.channels.layout import Layout
+from csifeed.errors import CsifeedError
+from csifeed.schemes.base import Settings
+from csifeed.schemes.pairs import align_subbands, real_matrix, times
+from csifeed.tensors import power, unit
+
+PAPER_TAPS = 32
+TAP_MULTIPLE = 16  # SCEnet halves the taps four times
+MOST_TAPS = 256
+TOLERATED_LOSS = 0.01
+
+
+class WindowSettings(Settings):
+    pilot_spacing: PositiveInt = 1
+    # "paper" keeps the first 32 taps. "auto" keeps as many from 32 up as lose under 1% of the
+    # power, at the offset that keeps most. "none" passes the subcarriers on as they are.
+    window: Literal["auto", "paper", "none"] = "auto"
+    taps: PositiveInt | None = None
+    offset: int | None = None  # of the first tap; a negative one reaches into the far end
+
+    def with_window(self, training: Channels) -> Self:
+        """These settings with `taps` and `offset` decided."""
+        observed = -(-training.layout.subcarriers // self.pilot_spacing)
+        if self.window == "none":
+            if self.pilot_spacing > 1 or self.taps or self.offset:
+                raise CsifeedError("window='none' takes no pilot_spacing, taps or offset")
+            return self.replace(taps=observed, offset=0)
+        taps = min(self.taps or PAPER_TAPS, observed)
+        if self.window == "paper":
+            return self.replace(taps=taps, offset=self.offset or 0)
+
+        def profile(h: Tensor) -> Tensor:
+            y = torch.view_as_real(h[..., :: self.pilot_spacing])
+            y = align_subbands(y) if training.kind == "eigenvector" else y
+            return power(unit(torch.fft.ifft(torch.view_as_complex(y.contiguous())), (1, 2))).sum(1)
+
+        sums = training.gather(profile, limit=2000).mean(0).double().repeat(2).cumsum(0)
+        while True:
+            kept, before = (sums[taps : taps + observed] - sums[:observed]).max(0)
+            if self.taps or kept >= 1 - TOLERATED_LOSS or taps >= min(observed, MOST_TAPS):
+                break
+            taps = min(taps + TAP_MULTIPLE, observed)
+        if taps == observed:  # every offset keeps all; this one interpolates early paths well
+            before = torch.tensor(-1 - observed // 8)
+        offset = (int(before) + 1 + observed // 2) % observed - observed // 2
+        return self.replace(taps=taps, offset=offset if self.offset is None else self.offset)
+
+
+class DelayWindow(nn.Module):
+    """Works on real tensors `[sample, antenna, subcarrier or tap, 2]`."""
+
+    to_taps: Tensor | None
+    to_grid: Tensor | None
+
+    def __init__(self, layout: Layout, settings: WindowSettings) -> None:
+        super().__init__()
+        assert settings.taps is not None and settings.offset is not None
+        self.eigenvectors, self.spacing = layout.kind == "eigenvector", settings.pilot_spacing
+        self.observed, self.taps = -(-layout.subcarriers // self.spacing), settings.taps
+        to_taps = to_grid = None
+        if settings.window != "none":
+            delays = (
+                torch.arange(self.taps, dtype=torch.float64) + settings.offset
+            ) / self.observed
+            scale = 1 / math.sqrt(self.observed)
+            to_taps = real_matrix(fourier(delays, self.observed).T * scale)
+            # Zero-padding in delay interpolates between the pilots.
+            to_grid = real_matrix(fourier(-delays / self.spacing, layout.subcarriers) * scale)
+        self.register_buffer("to_taps", to_taps, persistent=False)
+        self.register_buffer("to_grid", to_grid, persistent=False)
+
+    def analyse(self, observation: Tensor) -> Tensor:
+        y = align_subbands(observation) if self.eigenvectors else observation
+        return y if self.to_taps is None else times(y, self.to_taps)
+
+    def synthesise(self, taps: Tensor) -> Tensor:
+        return taps if self.to_grid is None else times(taps, self.to_grid)
+
+    def taps_of(self, h: Tensor) -> Tensor:
+        """The taps of complex channels on the whole grid, seen without noise."""
+        device = h.device if self.to_taps is None else self.to_taps.device
+        return self.analyse(torch.view_as_real(h[..., :: self.spacing].to(device)))
+
+    def truncate(self, h: Tensor) -> Tensor | None:
+        if self.to_taps is None or h.shape[2] == 1:
+            return None
+        return torch.view_as_complex(self.synthesise(self.taps_of(h)))
