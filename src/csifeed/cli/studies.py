@@ -118,6 +118,7 @@ def run(
     /,
     *,
     out: Path = Path("results"),
+    test: Path | None = None,
     cache: Cache = None,
     scheduler: Scheduler = None,
     full: Full = False,
@@ -133,12 +134,21 @@ def run(
         The TOML file.
     out: Path
         The folder for the results and their page.
+    test: Path
+        Score these channels in place of the study's own test set.
     """
     import csifeed as cf
     from csifeed.studies.output import PAGE
 
     results = cf.run_study(
-        study, out, force=force, cache=cache, scheduler=scheduler, device=device, full=full
+        study,
+        out,
+        force=force,
+        cache=cache,
+        scheduler=scheduler,
+        device=device,
+        full=full,
+        test=test,
     )
     _show(results, out / PAGE, as_json)
     for failure in results.failures:
@@ -147,7 +157,7 @@ def run(
 
 
 def reproduce(
-    name: Literal["vqvae", "scenet", "two-path", "nr", "wideband"],
+    name: Literal["vqvae", "scenet", "two-path", "nr", "wideband", "pilots"],
     /,
     *,
     out: Path = Path("results"),

@@ -22,7 +22,7 @@ def gaussian_quantiles(count: int) -> Tensor:
 
 def lloyd(values: Tensor, count: int, iterations: int = 30) -> Tensor:
     """Levels `[row, count]` of least squared error for each row of `values` `[row, sample]`."""
-    ordered = values.double().sort().values
+    ordered = values.double().contiguous().sort().values
     sums = torch.nn.functional.pad(ordered.cumsum(-1), (1, 0))
     # Start from the high-resolution optimum: a level density that follows the pdf's cube root.
     knots = ordered[:, torch.linspace(0, values.shape[1] - 1, 257).long()]

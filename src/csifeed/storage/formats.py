@@ -35,5 +35,6 @@ CHANNELS = Format("csifeed-channels", 1)
 MODEL = Format("csifeed-model", 1)
 RESULTS = Format("csifeed-results", 1)
 REPORTS = Format("csifeed-reports", 1)
+EXPORT = Format("csifeed-export", 1)
 # Checkpoints live only in a study's cache, whose keys change with the code.
 CHECKPOINT = Format("csifeed-checkpoint", 1)

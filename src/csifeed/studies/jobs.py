@@ -1,6 +1,7 @@
 """A study as independent jobs: each fits one model, and scores it at all its points."""
 
 import logging
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
@@ -10,7 +11,7 @@ from typing import Any
 from csifeed.array import Array
 from csifeed.channels.dataset import Channels
 from csifeed.errors import CsifeedError, unknown
-from csifeed.schemes.base import Scheme
+from csifeed.schemes.base import Scheme, Settings
 from csifeed.schemes.factory import configure, fit_scheme, load_scheme
 from csifeed.studies.cache import Cache, code_of, key_of
 from csifeed.studies.data import StudyData
@@ -71,7 +72,7 @@ def _entry_jobs(entry: Entry, study: Study) -> Iterator[Job]:
             [rates] if family.multi_rate or not rates else [[rate] for rate in rates], sweep.seeds
         ):
             yield Job(
-                _label(entry, family.name, own, variant),
+                _label(entry, family.name, own, variant, parsed),
                 *(seed, sweep, study.link, family.name),
                 {**own, "pilots": pilots, "bits": bits or None},
                 training,
@@ -80,10 +81,14 @@ def _entry_jobs(entry: Entry, study: Study) -> Iterator[Job]:
             )
 
 
-def _label(entry: Entry, name: str, own: dict[str, Any], variant: dict[str, Any]) -> str:
+def _label(
+    entry: Entry, name: str, own: dict[str, Any], variant: dict[str, Any], parsed: Settings
+) -> str:
     """The entry's label, in which `{key}` stands for a varied value; else name and settings."""
     if entry.label is None:
-        return name + (f" ({', '.join(f'{k}={v}' for k, v in own.items())})" if own else "")
+        details = [f"{key}={value}" for key, value in own.items()]
+        details += ["warm start"] * (getattr(parsed, "recipe", None) == "warm")
+        return name + (f" ({', '.join(details)})" if details else "")
     label = entry.label
     for key, value in variant.items():
         label = label.replace(f"{{{key}}}", str(value))
@@ -120,10 +125,11 @@ def _model(job: Job, data: StudyData, cache: Cache, device: str) -> tuple[Scheme
     )
 
     def fit(out: Path, scratch: Path) -> None:
-        log.info("training %s", job)
         budget = Budget.starting_now(**limits, seed=job.seed, device=device)
         budget = replace(budget, checkpoints=scratch)
+        started = time.monotonic()
         fit_scheme(family, settings, training, validation, budget).save(out)
+        log.info("trained in %.0f s", time.monotonic() - started)
 
     model = load_scheme(cache.fetch("models", key, ".safetensors", fit), device)
     # A fit by `minutes` does not repeat, so scores belong to the file and not only to its key.

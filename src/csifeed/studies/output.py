@@ -9,6 +9,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from csifeed.storage.atomic import atomic, check_writable
+from csifeed.channels.dataset import Channels
+from csifeed.studies.data_plots import profile_figure
 from csifeed.studies.page import render_page
 from csifeed.studies.plots import STYLE, figures
 from csifeed.studies.results import METRICS, Results
@@ -16,7 +18,7 @@ from csifeed.studies.tables import all_tables, as_csv, as_latex
 
 PAGE = "report.html"
 FILES = (PAGE, "tables.tex", "results.csv", "results.json")
-_PLOT = re.compile(rf"(cost|({'|'.join(METRICS)})-\d+)\.pdf")
+_PLOT = re.compile(rf"(cost|data|({'|'.join(METRICS)})-\d+)\.pdf")
 
 
 def check_output(folder: Path, force: bool) -> None:
@@ -24,9 +26,9 @@ def check_output(folder: Path, force: bool) -> None:
         check_writable(path, force)
 
 
-def write_results(results: Results, folder: Path, force: bool) -> Path:
+def write_results(results: Results, folder: Path, force: bool, data: Channels | None) -> Path:
     check_output(folder, force)
-    plots = figures(results)
+    plots = figures(results) | ({} if data is None else {"data": profile_figure(data)})
     texts = (
         render_page(results, {name: rendered(figure, "svg") for name, figure in plots.items()}),
         "\n".join(map(as_latex, all_tables(results))),

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
 from csifeed.errors import CsifeedError, Record
 from csifeed.schemes.base import Cost
@@ -107,11 +108,14 @@ class Results(Record):
             raise CsifeedError(f"cannot read results from {path}: {error}") from error
         return cls.parse(RESULTS.open(stamped, path), str(path))
 
-    def save(self, folder: PathLike, force: bool = False) -> Path:
-        """Write JSON, CSV, LaTeX, PDF plots and the HTML page; return the page's path."""
+    def save(self, folder: PathLike, force: bool = False, data: Channels | None = None) -> Path:
+        """Write JSON, CSV, LaTeX, PDF plots and the HTML page; return the page's path.
+
+        With `data`, the page also pictures those channels.
+        """
         from csifeed.studies.output import write_results
 
-        return write_results(self, Path(folder), force)
+        return write_results(self, Path(folder), force, data)
 
     def __str__(self) -> str:
         from csifeed.studies.tables import as_text, main_table

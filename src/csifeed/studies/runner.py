@@ -28,15 +28,19 @@ def run_study(
     scheduler: str | None = None,
     device: str = "cpu",
     full: bool = False,
+    test: PathLike | None = None,
 ) -> Results:
     """Run a study file, and write its results and page into the folder `out`.
 
     Data sets, models and scores are kept in `cache` (by default `out/cache`), so a second run does
     only what is missing. A job that fails is listed in `Results.failures`, and the rest go on.
-    Results of a different study in `out` are replaced only with `force`.
+    Results of a different study in `out` are replaced only with `force`. `test` names a file to
+    score in place of the study's own test channels.
     """
     path, out = Path(path), Path(out)
     study = read_study(path, full)
+    if test is not None:
+        study = study.scored_on(Path(test).absolute())
     description = study.model_dump(mode="json", exclude={"full"}, exclude_defaults=True)
     force = force or _holds_run_of(out, description)
     check_output(out, force)
@@ -44,19 +48,19 @@ def run_study(
     hardware = usable_device("cpu" if scheduler else device)
     store = Cache(Path(cache or out / "cache").resolve())
     data = prepare(study.data, path.parent, store)
-    test = data.open()[2]
+    scored_on = data.open()[2]
     run = partial(run_job, data=data, cache=store, device=device)
     outcomes = _on_cluster(run, jobs, scheduler) if scheduler else _here(run, jobs)
     scored, failures = _collect(jobs, outcomes, len(study.sweep.seeds))
     results = summarize(
-        *(scored, test, hardware, study.baseline, study.metric),
+        *(scored, scored_on, hardware, study.baseline, study.metric),
         title=study.title,
         description=study.description,
         failures=failures,
         seeds=study.sweep.seeds,
         study=description,
     )
-    results.save(out, force)
+    results.save(out, force, scored_on)
     return results
 
 

@@ -153,6 +153,10 @@ class Study(Record):
             raise ValueError("precoders need sweep.users")
         return self
 
+    def scored_on(self, test: Path) -> Self:
+        data = Data(train=self.data.train or self.data.source, test=Source(path=test))
+        return self.replace(data=data)
+
 
 def read_study(path: Path, full: bool = False) -> Study:
     """With `full`, the file's `[full]` tables override its data and every scheme's settings."""

@@ -18,7 +18,7 @@ from csifeed.training.loop import Recipe
 STARTS, SOLVER_ITERATIONS = 6, 400
 # The warm start minimises a weighted sum of decibels, which leans to ratio 2 as eq. (12) does.
 DECIBEL_WEIGHTS = (4.0, 1.5, 1.0, 1.0)
-WARM_RECIPE = Recipe(steps=1500, batch_size=32, learning_rate=1e-2, validations=8)
+WARM_RECIPE = Recipe(steps=2000, batch_size=32, learning_rate=1e-2, validations=8)
 
 
 def paper_recipe(samples: int) -> Recipe:

@@ -20,6 +20,7 @@ def calibrate(
     rows: Tensor,
     size: int,
     rates: Sequence[int],
+    lent_bits: float,
     budget: Budget,
 ) -> None:
     """Code channels at every class of rate, and fit the small tables to what was sent."""
@@ -32,7 +33,7 @@ def calibrate(
         for number, (bits, quota) in enumerate(zip(classes.values(), quotas.tolist(), strict=True)):
             if start < quota:
                 chosen = (number * 997 + torch.arange(start, min(quota, start + size))) % len(rows)
-                tally.add(read(rows[chosen[:20] if budget.expired else chosen]), bits)
+                tally.add(read(rows[chosen[:20] if budget.expired else chosen]), bits, lent_bits)
         if budget.expired:
             break
     tally.apply()
@@ -44,9 +45,9 @@ class _Tally:
         self.seen: defaultdict[str, list[Tensor]] = defaultdict(list)
         self.leftover_shape = 1e-6 * identity_like(coder.uncertainty.leftover_shape)
 
-    def add(self, h: Tensor, bits: int) -> None:
+    def add(self, h: Tensor, bits: int, lent_bits: float) -> None:
         coder, grammar = self.coder, self.coder.grammar
-        message, candidate, basis = coder.quantize(h, bits, noise=0.0, margin=0.0)
+        message, candidate, basis = coder.quantize(h, bits, noise=0.0, margin=-lent_bits)
         present, sent = message.present, message.counts > 0
         basis = basis * present[..., None]
         rest = (h - h @ basis.mH @ basis) * coder.phases(message.beams).conj()[..., None]

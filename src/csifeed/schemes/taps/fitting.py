@@ -78,6 +78,8 @@ def fit_coder(
     # Scoring a tap costs components x antennas^2, which is what the limit is for.
     components = max(2, min(limits.components, limits.components * 2048 // array.antennas**2))
     oversamplings = [0, 2, 4, 8] if array.regular else [0]
+    if rates[0] < 32:  # a very short report has little room for a label, and none for a beam
+        components, oversamplings = min(components, 2 ** (rates[0] // 4)), [0]
     clustering, tap_set, oversampling = best_clustering(
         (taps, held_back), bits, array, oversamplings, components, budget.part(0.7)
     )
@@ -96,9 +98,12 @@ def fit_coder(
     )
     del found, taps
     samples = CALIBRATION_CHANNELS // 100 * budget.rounds(100)
-    for share, stage_share in ((0.25, 0.25), (1.0, 0.7)):
+    # The first pass is lent the bits that its still uniform tables waste.
+    for share, stage_share, lent in ((0.25, 0.25, 5.0), (1.0, 0.7, 0.0)):
         rows = order[-int(share * samples) :]
-        calibrate(coder, lambda r: read(training, r), rows, size, rates, budget.part(stage_share))
+        calibrate(
+            coder, lambda r: read(training, r), rows, size, rates, lent, budget.part(stage_share)
+        )
     return coder
 
 

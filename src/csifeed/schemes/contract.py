@@ -1,0 +1,88 @@
+"""The contract as checks, for our tests and for those of other people's schemes."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from csifeed.belief import Belief
+from csifeed.channels.dataset import Channels
+from csifeed.schemes.base import Scheme
+from csifeed.schemes.factory import load_scheme
+from csifeed.tensors import seeded, trace
+
+SNR_DB = 15.0
+
+
+def check_contract(scheme: Scheme, test: Channels) -> None:
+    """Raise AssertionError unless the scheme keeps the rules of docs/conventions.md on `test`."""
+    observation = scheme.observe(test[:12], SNR_DB)
+    with tempfile.TemporaryDirectory() as folder:
+        scheme.save(Path(folder) / "model")
+        loaded = load_scheme(Path(folder) / "model", scheme.device)
+    for bits in {scheme.rates[0], scheme.rates[-1]}:
+        report = scheme.encode(observation, bits, SNR_DB)
+        assert report.dtype == torch.bool and report.shape == (len(observation), bits), "length"
+        if bits == scheme.rates[-1]:
+            assert len(report.unique(dim=0)) > 1, "reports must depend on the channel"
+        belief = scheme.decode(report, SNR_DB)
+        assert belief.mean.shape == (len(report), *test.layout.shape), "the data's own grid"
+        _check_sound(belief)
+
+        alone = [scheme.encode(row[None], bits, SNR_DB) for row in observation]
+        # Rounding may tip a value over a threshold, and always shows in a float's last bits.
+        _check_close(scheme.decode(torch.cat(alone), SNR_DB).mean, belief.mean, "encoding alone", 1)
+        for row in (0, len(report) - 1):
+            single = scheme.decode(report[row : row + 1], SNR_DB)
+            _check_close(single.mean, belief.mean[row : row + 1], "decoding alone")
+            _check_close(single.covariance(), belief.covariance()[row : row + 1], "decoding alone")
+        assert loaded.encode(observation, bits, SNR_DB).equal(report), "encoding after loading"
+        _check_close(loaded.decode(report, SNR_DB).covariance(), belief.covariance(), "loading")
+
+        extremes = torch.cat([gain * observation[:2] for gain in (0, 1e-2, 1e2)])
+        _check_sound(scheme.decode(scheme.encode(extremes, bits)))
+        noise = torch.rand(64, bits, generator=seeded(bits)) < torch.linspace(0, 1, 64)[:, None]
+        _check_sound(scheme.decode(noise))
+
+
+def check_fresh_process(cases: Sequence[tuple[Scheme, Channels]]) -> None:
+    """A new process on one thread must decode each scheme's reports from its file alone."""
+    with tempfile.TemporaryDirectory() as name:
+        means = []
+        for number, (scheme, test) in enumerate(cases):
+            report = scheme.encode(scheme.observe(test[:12], SNR_DB), scheme.rates[-1], SNR_DB)
+            means.append(scheme.decode(report, SNR_DB).mean.cpu())
+            scheme.save(Path(name) / f"{number}.model")
+            torch.save(report.cpu(), Path(name) / f"{number}.report")
+        subprocess.run([sys.executable, "-m", __name__, name], check=True)
+        for number, mean in enumerate(means):
+            found = torch.load(Path(name) / f"{number}.mean", weights_only=True)
+            _check_close(found, mean, f"{cases[number][0].name} in a fresh process")
+
+
+def _decode_folder(folder: Path) -> None:
+    torch.set_num_threads(1)
+    for path in folder.glob("*.model"):
+        report = torch.load(path.with_suffix(".report"), weights_only=True)
+        torch.save(load_scheme(path).decode(report, SNR_DB).mean, path.with_suffix(".mean"))
+
+
+def _check_sound(belief: Belief) -> None:
+    covariance = belief.covariance(-1)
+    assert belief.mean.isfinite().all() and covariance.isfinite().all(), "finite values"
+    size = trace(covariance) + belief.mean[..., -1].abs().square().sum(1)
+    assert ((covariance - covariance.mH).abs().amax((1, 2)) <= 1e-4 * size).all(), "Hermitian"
+    assert (torch.linalg.eigvalsh(covariance)[:, 0] >= -1e-4 * size).all(), "positive covariance"
+
+
+def _check_close(found: Tensor, expected: Tensor, what: str, exceptions: int = 0) -> None:
+    errors, sizes = ((x.flatten(1).abs().amax(1)) for x in (found - expected, expected))
+    assert (~(errors <= 1e-3 * sizes)).sum() <= exceptions, f"{what} changes the belief"
+
+
+if __name__ == "__main__":
+    _decode_folder(Path(sys.argv[1]))
