@@ -22,7 +22,7 @@ CASES = [
     ("pilot-mixture", "wide", {"bits": 64, "pilots": 2}),
     ("pilot-mixture", "eigen", {"bits": 64, "pilots": 4}),
     ("tap-mixture", "wide", {}),
-    ("tap-mixture", "narrow", {"bits": [8, 200]}),
+    ("tap-mixture", "narrow", {"bits": [16, 200]}),
     ("tap-mixture", "eigen", {"bits": [20, 100], "light": True}),
     ("scenet", "wide", {"segment": 3, "refine_blocks": 1, "swapping": True}),
     ("scenet", "wide", {"value_bits": 32, "pilot_spacing": 2, "swapping": True}),

@@ -70,17 +70,18 @@ class Allocator:
             + grammar.label.lengths[grammar.label_contexts(candidate.labels), candidate.labels]
         )
 
-    def solve(self) -> Message:
+    def solve(self, levels: int) -> Message:
+        """The best message on so many levels around the one that fits at the usual price."""
         # The finest level that fits at the usual price.
         level = torch.zeros_like(self.candidate.gains)[None]
         for bit in reversed(range((LEVELS - 1).bit_length())):
             _, length, _ = self._settle(self._trial(level + (1 << bit)), PRICE)
             level = level + (length <= self.budget) * (1 << bit)
-        # The price then fills the budget: lower on that level, or higher on the next.
-        levels = torch.cat([level, level + 1]).clamp(2, LEVELS - 1)
-        trial, steps = self._trial(levels), steps_of(levels, self.candidate.gains)
-        octaves = torch.tensor([[-0.25], [0.25]], device=level.device) * PRICE_OCTAVES
-        price = PRICE * torch.exp2(octaves).expand_as(steps)
+        # The price then fills the budget: lower on coarser levels, and higher on finer ones.
+        offsets = torch.arange(levels, device=level.device)[:, None] + 1 - levels // 2
+        tried = (level + offsets).clamp(2, LEVELS - 1)
+        trial, steps = self._trial(tried), steps_of(tried, self.candidate.gains)
+        price = PRICE * torch.exp2((offsets - 0.5).sign() * PRICE_OCTAVES / 4).expand_as(steps)
         best = torch.zeros(3, *steps.shape, device=level.device)  # error, price, taps
         best[0] = torch.inf
         for halving in range(PRICE_ROUNDS):
@@ -90,7 +91,7 @@ class Allocator:
             best = torch.where(fits & (found[0] < best[0]), found, best)
             price = price * torch.exp2(PRICE_OCTAVES / 2 ** (halving + 2) * (1 - 2 * fits.float()))
         winner = best[0].argmin(0), torch.arange(steps.shape[1], device=level.device)
-        return self._message(levels[winner], trial.strengths[winner], *best[1:, *winner])
+        return self._message(tried[winner], trial.strengths[winner], *best[1:, *winner])
 
     def _trial(self, levels: Tensor) -> _Trial:
         grammar = self.grammar

@@ -20,10 +20,13 @@ from csifeed.schemes.taps.message import (
     Message,
     gains_of,
     rate_class,
+    rows_of,
     steps_of,
 )
 from csifeed.schemes.taps.uncertainty import Uncertainty
 from csifeed.tensors import TINY, energy, power, unit
+
+SEARCH_BITS = 400
 
 
 class Structure(Record):
@@ -33,6 +36,7 @@ class Structure(Record):
     beam_oversampling: NonNegativeInt
     grid: PositiveInt  # delays
     taps: PositiveInt
+    tries: PositiveInt = 1  # the most first labels under which a report is coded
     rounds: PositiveInt = 1  # of coding eigenvectors and turning their subbands to the result
 
 
@@ -99,15 +103,31 @@ class TapCoder(nn.Module):
         self, h: Tensor, bits: int, noise: float, margin: float
     ) -> tuple[Message, Candidate, Tensor]:
         delays, basis, taps = taps_of(h, self.structure.grid, int(self.searched[rate_class(bits)]))
-        candidate = self._candidate(delays, taps, bits, noise)
+        tries, levels = self.effort(bits)
+        candidate = self._candidate(delays, taps, bits, noise, tries)
         budget = torch.tensor(bits - margin, device=h.device)
-        return (
-            Allocator(self.grammar, candidate, rate_class(bits), budget).solve(),
-            candidate,
-            basis,
-        )
+        allocator = Allocator(self.grammar, candidate, rate_class(bits), budget)
+        message = allocator.solve(levels)
+        if tries == 1:
+            return message, candidate, basis
+        found = self.tap_values(message).unflatten(0, (-1, tries)).flatten(2)
+        overlaps = (found.conj() * taps.flatten(1)[:, None]).sum(2)
+        if self.eigenvectors:
+            quality = power(overlaps) / energy(found).clamp_min(TINY)
+        else:
+            quality = 2 * overlaps.real - energy(found)
+        best = quality.argmax(1) + tries * torch.arange(len(h), device=h.device)
+        return rows_of(message, best), rows_of(candidate, best), basis
 
-    def _candidate(self, delays: Tensor, taps: Tensor, bits: int, noise: float) -> Candidate:
+    def effort(self, bits: int) -> tuple[int, int]:
+        """How many first labels and levels to try. A short report has few ways to fill its budget."""
+        tries = min(self.structure.tries, SEARCH_BITS // bits, len(self.grammar.components))
+        return max(1, tries), 6 if self.structure.tries > 1 and bits <= SEARCH_BITS else 2
+
+    def _candidate(
+        self, delays: Tensor, taps: Tensor, bits: int, noise: float, tries: int
+    ) -> Candidate:
+        """`tries` consecutive rows for each channel, which differ in the first tap's label."""
         components, antennas = self.grammar.components, self.array.antennas
         beams = strongest_beams(taps[:, 0], self.array, self.structure.beam_oversampling)
         taps = taps * self.phases(beams).conj()[:, None]
@@ -116,7 +136,10 @@ class TapCoder(nn.Module):
         excess = 2 * math.sqrt(antennas) if self.subcarriers > 1 else 0
         energies = (received - noise * (antennas + excess)).maximum(1e-3 * received)
         water = water_levels(energies, antennas, bits).clamp_min(math.log2(noise + TINY))
-        labels = self._labels(unit(taps), received.clamp_min(TINY).log2() - water[:, None])
+        labels = self._labels(unit(taps), received.clamp_min(TINY).log2() - water[:, None], tries)
+        beams, delays, taps, energies = (
+            x.repeat_interleave(tries, 0) for x in (beams, delays, taps, energies)
+        )
         coefficients = (taps.conj()[:, :, None] @ components.bases[labels])[:, :, 0].conj()
         if noise:
             variances = energies[..., None] * torch.exp2(components.offsets[labels] / 2)
@@ -131,15 +154,15 @@ class TapCoder(nn.Module):
         parts = torch.view_as_real(coefficients.resolve_conj())
         return Candidate(gains_of(energies[:, 0]), beams, delays, labels, energies, parts)
 
-    def _labels(self, directions: Tensor, log2_ratios: Tensor) -> Tensor:
+    def _labels(self, directions: Tensor, log2_ratios: Tensor, tries: int) -> Tensor:
         """Each tap's cheapest component, given the one before."""
         components, lengths = self.grammar.components, self.grammar.label.lengths
         costs = components.costs(directions.flatten(0, 1), snr_classes(log2_ratios).flatten())
-        labels, prior = [], lengths[GROUPS]
-        for tap_costs in costs.unflatten(0, directions.shape[:2]).unbind(1):
-            labels.append((tap_costs + prior).argmin(1))
-            prior = lengths[components.groups[labels[-1]]]
-        return torch.stack(labels, 1)
+        first, *later = costs.unflatten(0, directions.shape[:2]).unbind(1)
+        labels = [(first + lengths[GROUPS]).topk(tries, largest=False).indices]
+        for tap_costs in later:
+            labels.append((tap_costs[:, None] + lengths[components.groups[labels[-1]]]).argmin(2))
+        return torch.stack(labels, 2).flatten(0, 1)
 
     def phases(self, beams: Tensor) -> Tensor:
         return beam_phases(beams, self.array, self.structure.beam_oversampling)

@@ -25,9 +25,13 @@ def coder_cost(coder: TapCoder, bits: int) -> Cost:
         math.prod(beam_grid(coder.array, structure.beam_oversampling))
     )
     labels = taps * antennas**2 * (structure.components + 2)
-    rounding = 2 * taps * antennas * (6 * (LEVELS.bit_length() + 2) + 6 * PRICE_ROUNDS)
+    tries, levels = coder.effort(bits)
+    # A trial of a level takes about six operations a value, and one of a price three.
+    rounding = (
+        2 * taps * antennas * (6 * (LEVELS.bit_length() + levels) + 3 * levels * PRICE_ROUNDS)
+    )
     station = basis + transforms + projection
-    terminal = search + basis + projection + beams + labels + transforms + rounding
+    terminal = search + basis + projection + beams + labels + tries * (transforms + rounding)
     if coder.eigenvectors:
         terminal = structure.rounds * (terminal + station) + 4 * subcarriers**2 * (
             antennas + 5 * subcarriers

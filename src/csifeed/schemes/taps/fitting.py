@@ -32,6 +32,7 @@ class Limits:
 
     components: int
     delay_oversampling: int
+    tries: int
     rounds: int
 
 
@@ -88,6 +89,7 @@ def fit_coder(
         beam_oversampling=oversampling,
         grid=grid,
         taps=most,
+        tries=limits.tries,
         rounds=limits.rounds if eigenvectors else 1,
     )
     coder = TapCoder(array, subcarriers, eigenvectors, structure).to(budget.device)

@@ -1,7 +1,7 @@
 """What a report says, as integers, and its entropy-coded form."""
 
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from csifeed.coding.entropy import Reader, Writer
 from csifeed.coding.ladder import Ladder
 from csifeed.coding.tables import Table
 from csifeed.estimation.components import GROUPS, Components
+
+Batch = TypeVar("Batch")
 
 LEVELS = 64  # the first tap's energy over the squared step, in 1.5 dB; 0 is an empty report
 STRENGTHS = LEVELS // 2  # the same for every tap, in 3 dB; 0 ends the taps
@@ -41,6 +43,11 @@ class Message:
         """This batch's reports where `chosen`, else the other's."""
         pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
         return type(self)(*(a.where(chosen.view(-1, *[1] * (a.ndim - 1)), b) for a, b in pairs))
+
+
+def rows_of(batch: Batch, rows: Tensor) -> Batch:
+    """Some rows of a dataclass of tensors."""
+    return type(batch)(**{name: values[rows] for name, values in vars(batch).items()})
 
 
 def rate_class(bits: int) -> int:

@@ -16,9 +16,9 @@ from csifeed.schemes.taps.fitting import Limits, fit_coder
 from csifeed.training.budget import Budget
 
 EVERY_BUDGET = tuple(range(32, 4097))
-FEWEST_BITS = 8
-FULL = Limits(components=512, delay_oversampling=8, rounds=3)
-LIGHT = Limits(components=16, delay_oversampling=3, rounds=1)
+FEWEST_BITS = 16
+FULL = Limits(components=512, delay_oversampling=8, tries=4, rounds=3)
+LIGHT = Limits(components=16, delay_oversampling=3, tries=1, rounds=1)
 
 
 class TapSettings(Settings):
