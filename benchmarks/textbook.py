@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from csifeed.precoding.stochastic import channel_draws
+
 
 def _weights(h: Tensor, v: Tensor, noise: float) -> tuple[Tensor, Tensor]:
     """u w and a = w |u|^2 for each user."""
@@ -33,16 +35,13 @@ def stochastic_wmmse(
     mean: Tensor, covariance: Tensor, noise: float, iterations: int = 300, beta: float = 0.1
 ) -> Tensor:
     """An eigendecomposition and a bisection in every iteration, from the leading eigenvectors."""
-    generator = torch.Generator().manual_seed(0)
+    draws = channel_draws(mean, covariance, seed=0)  # the same as ours, so that rates are paired
     identity = torch.eye(mean.shape[-1], dtype=mean.dtype, device=mean.device)
-    values, vectors = torch.linalg.eigh(covariance)
-    roots = vectors * values.clamp_min(0).sqrt()[..., None, :]
     moments = covariance + mean[..., :, None] * mean[..., None, :].conj()
     v = _unit_power(torch.linalg.eigh(moments).eigenvectors[..., -1].mH)
     system, targets = torch.zeros_like(covariance[:, 0]), torch.zeros_like(v)
     for _ in range(iterations):
-        white = torch.randn(*mean.shape, 1, dtype=mean.dtype, generator=generator)
-        g = mean + (roots @ white.to(mean.device))[..., 0]
+        g = next(draws)
         uw, a = _weights(g, v, noise)
         system = system + beta * identity + g.mH @ (a[..., None] * g)
         targets = targets + beta * v + g.mH * uw[..., None, :]

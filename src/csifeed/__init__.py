@@ -6,12 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from csifeed import precoding as precoding
     from csifeed.array import Array as Array
-    from csifeed.schemes.report_file import ReportFile as ReportFile
-    from csifeed.studies.reconstruction import Reconstruction as Reconstruction
-    from csifeed.channels.cost2100 import cost2100_rho as cost2100_rho
-    from csifeed.schemes.export import export as export
-    from csifeed.schemes.custom import autoencoder as autoencoder
     from csifeed.belief import Belief as Belief
+    from csifeed.channels.cost2100 import cost2100_rho as cost2100_rho
     from csifeed.channels.dataset import Channels as Channels
     from csifeed.channels.loading import load_channels as load_channels
     from csifeed.channels.simulation import simulate as simulate
@@ -21,9 +17,14 @@ if TYPE_CHECKING:
     from csifeed.metrics import sgcs as sgcs
     from csifeed.metrics import sum_rate as sum_rate
     from csifeed.schemes.base import Scheme as Scheme
+    from csifeed.schemes.contract import check_contract as check_contract
+    from csifeed.schemes.custom import autoencoder as autoencoder
+    from csifeed.schemes.export import export as export
     from csifeed.schemes.factory import load_scheme as load_scheme
     from csifeed.schemes.factory import train as train
+    from csifeed.schemes.report_file import ReportFile as ReportFile
     from csifeed.studies.evaluation import evaluate as evaluate
+    from csifeed.studies.reconstruction import Reconstruction as Reconstruction
     from csifeed.studies.results import Results as Results
     from csifeed.studies.runner import run_study as run_study
 
@@ -38,6 +39,7 @@ _HOMES = {
     "Results": "studies.results",
     "Scheme": "schemes.base",
     "autoencoder": "schemes.custom",
+    "check_contract": "schemes.contract",
     "cosine_similarity": "metrics",
     "cost2100_rho": "channels.cost2100",
     "evaluate": "studies.evaluation",

@@ -53,7 +53,7 @@ def complex_normal(
 
 def seeded(*keys: int) -> torch.Generator:
     """A generator whose stream is independent for each tuple of keys."""
-    entropy = [len(keys), *(key % 2**64 for key in keys)]
+    entropy = [len(keys), *(int(key) % 2**64 for key in keys)]
     return torch.Generator().manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
 
 

@@ -88,7 +88,7 @@ def _numpy_member(name: str, open_member: Callable[[], IO[bytes]]) -> list[Varia
 
 @contextmanager
 def _npy(path: Path) -> Iterator[list[Variable]]:
-    found = _numpy_member("array", partial(path.open, "rb"))
+    found = _numpy_member("array", lambda: path.open("rb"))
     if not found:
         raise CsifeedError(f"{path} holds Python objects or records; save a plain numeric array")
     yield found

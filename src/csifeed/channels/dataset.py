@@ -178,7 +178,7 @@ class Channels:
             probes = parts[-1][:: -(-len(parts[-1]) // LEAK_PROBES)]
             leaked = near_copies(self.read(probes), probes, self[parts[0]].batches(), parts[0])
             by_chance = 4 * len(probes) / len(parts[0])
-            if leaked > 2 + 3 * by_chance:
+            if leaked > max(2, len(probes) / 10) + 3 * by_chance:
                 log.warning(
                     "%d of %d held-out channels checked have a near copy in the training part; "
                     "split by a group or into blocks",

@@ -1,6 +1,6 @@
 """The simulated scenarios and their settings."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
@@ -13,12 +13,10 @@ from csifeed.errors import CsifeedError, Record, unknown
 Pattern = Literal["omni", "38.901"]
 
 
-class Cell(Record):
-    """A TR 38.901 cell. Lengths are in metres, and element spacings in wavelengths."""
+class Sector(Record):
+    """A base station, its users and its grid. Lengths are in metres, spacings in wavelengths."""
 
-    model: Literal["umi", "uma", "inh"]
     carrier_hz: PositiveFloat
-    los: bool | Literal["random"]
     normalize: Normalize | None = None
 
     array: Array
@@ -26,34 +24,22 @@ class Cell(Record):
     row_spacing: PositiveFloat = 0.5
     column_spacing: PositiveFloat = 0.5
     tilt_deg: float = 0.0
-    height_m: PositiveFloat = 20.0
 
-    # Users are uniform over a ring sector. `isd_m` replaces that, the height and the tilt by
-    # Sionna's own sector drop, with 80% of the terminals indoors and all randomly oriented.
+    # Users are uniform over a ring sector.
     min_distance_m: NonNegativeFloat = 10.0
     max_distance_m: PositiveFloat = 200.0
     max_angle_deg: float = Field(180.0, gt=0, le=180)
-    isd_m: PositiveFloat | None = None
-    terminal_array: Array = Array(1, 1)
 
-    subcarriers: PositiveInt = 1
+    subcarriers: int = Field(1, ge=1, le=2**16)
     spacing_hz: PositiveFloat = 15e3
     first_hz: float | None = None  # offset from the carrier; by default the grid is centred
-    # If set, each run of this many subcarriers is reduced to its dominant eigenvector.
-    subband: PositiveInt | None = None
 
     @model_validator(mode="after")
-    def _consistent(self) -> "Cell":
-        if not (self.array.regular and self.terminal_array.regular):
+    def _has_shape(self) -> Self:
+        if not self.array.regular:
             raise ValueError("a simulated array needs a geometry, such as 4x8")
         if self.min_distance_m > self.max_distance_m:
             raise ValueError("min_distance_m exceeds max_distance_m")
-        if self.subband is None and self.terminal_array.antennas > 1:
-            raise ValueError("a terminal with several antennas needs `subband`")
-        if self.subcarriers % (self.subband or 1):
-            raise ValueError(f"subband {self.subband} must divide {self.subcarriers} subcarriers")
-        if self.isd_m and self.model == "inh":
-            raise ValueError("isd_m is for the models umi and uma")
         return self
 
     @property
@@ -62,6 +48,40 @@ class Cell(Record):
         centred = -(self.subcarriers // 2) * self.spacing_hz
         first = centred if self.first_hz is None else self.first_hz
         return first + self.spacing_hz * torch.arange(self.subcarriers, dtype=torch.float64)
+
+
+class Site(Sector):
+    """A Sionna RT scene: the name of a bundled one, or a file."""
+
+    scene: str
+    station: tuple[float, float, float]
+    bearing_deg: float = 0.0
+    max_depth: int = Field(3, ge=0, le=16)
+    rays: PositiveInt = 100_000
+
+
+class Cell(Sector):
+    """A cell of TR 38.901."""
+
+    model: Literal["umi", "uma", "inh"]
+    los: bool | Literal["random"]
+    height_m: PositiveFloat = 20.0
+    # This replaces the ring, the height and the tilt by Sionna's own sector drop, with 80% of the
+    # terminals indoors and all randomly oriented.
+    isd_m: PositiveFloat | None = None
+    terminal_array: Array = Array(1, 1)
+    # If set, each run of this many subcarriers is reduced to its dominant eigenvector.
+    subband: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.subband is None and self.terminal_array.antennas > 1:
+            raise ValueError("a terminal with several antennas needs `subband`")
+        if self.subcarriers % (self.subband or 1):
+            raise ValueError(f"subband {self.subband} must divide {self.subcarriers} subcarriers")
+        if self.isd_m and self.model == "inh":
+            raise ValueError("isd_m is for the models umi and uma")
+        return self
 
     @property
     def layout(self) -> Layout:
@@ -117,6 +137,11 @@ PRESETS: dict[str, tuple[type[Cell | SparsePaths], dict[str, Any]]] = {
     ),
     "two-path": (SparsePaths, {}),
 }
+
+
+def site(**settings: Any) -> Site:
+    """The settings of `rt`, which has no layout of its own to serve as `like`."""
+    return Site.parse({"carrier_hz": 3.5e9, "array": "4x8"} | settings, "rt")
 
 
 def scenario(preset: str, /, **overrides: Any) -> Cell | SparsePaths:

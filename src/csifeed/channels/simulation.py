@@ -12,13 +12,14 @@ from csifeed.channels.dataset import Channels
 from csifeed.channels.eigenvectors import dominant_eigenvectors
 from csifeed.channels.file import create_file
 from csifeed.channels.layout import Layout
-from csifeed.channels.presets import Cell, SparsePaths, scenario
+from csifeed.channels.presets import Cell, SparsePaths, scenario, site
+from csifeed.channels.ray_tracing import trace_channels
 from csifeed.channels.rays import Rays, paths_of
 from csifeed.channels.scaling import scaled
 from csifeed.channels.sionna_source import RaySource, sionna_stream
 from csifeed.channels.synthesis import Paths, synthesize
 from csifeed.errors import CsifeedError
-from csifeed.storage.atomic import PathLike
+from csifeed.storage.atomic import PathLike, check_writable
 from csifeed.storage.memory import check_fits
 from csifeed.tensors import complex_normal, power, rows_per_batch, seeded
 from csifeed.training.progress import progress_bar
@@ -38,10 +39,20 @@ def simulate(
     """Draw `samples` independent channels from a preset, with any of its settings overridden.
 
     With `out` the channels stream into our HDF5 file and stay there, so the set may exceed memory.
+    The name `rt` traces rays in a Sionna RT `scene` from a `station`, in memory.
     """
-    settings = scenario(preset, **overrides)
     if not isinstance(samples, int | np.integer) or samples < 1:
         raise CsifeedError(f"samples must be a positive whole number, not {samples!r}")
+    if not isinstance(seed, int | np.integer):
+        raise CsifeedError(f"seed must be a whole number, not {seed!r}")
+    if out is not None:
+        check_writable(out, force)
+    if preset == "rt":
+        channels = trace_channels(site(**overrides), samples, seeded(seed))
+        if out is not None:
+            channels.save(out, force)
+        return channels
+    settings = scenario(preset, **overrides)
     layout, generator = settings.layout, seeded(seed)
     if isinstance(settings, Cell):
         batches = _cell_batches(settings, samples, generator)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from csifeed.channels.presets import Cell
+from csifeed.channels.presets import Cell, Sector
 from csifeed.channels.rays import Rays
 
 TERMINAL_HEIGHT_M = 1.5
@@ -16,7 +16,7 @@ TERMINAL_HEIGHT_M = 1.5
 
 @contextmanager
 def sionna_stream(generator: torch.Generator) -> Iterator[None]:
-    """Let Sionna draw from `generator`'s stream, and leave the caller's own streams as they were."""
+    """Let Sionna draw from `generator`'s stream, and leave the caller's own streams alone."""
     # Importing Sionna takes seconds and reseeds torch.
     with torch.random.fork_rng(devices=[]):
         from sionna.phy import config
@@ -52,6 +52,14 @@ def sionna_arguments(cell: Cell, precision: str) -> dict[str, Any]:
     }
 
 
+def ring_positions(sector: Sector, uniform: Tensor, bearing_deg: float = 0.0) -> Tensor:
+    """Points `[..., 2]` spread evenly over the ring sector, from draws `[2, ...]` in 0 to 1."""
+    area, turn = uniform
+    radius = (sector.min_distance_m**2 * (1 - area) + sector.max_distance_m**2 * area).sqrt()
+    azimuth = (2 * turn - 1) * math.radians(sector.max_angle_deg) + math.radians(bearing_deg)
+    return torch.stack([radius * azimuth.cos(), radius * azimuth.sin()], -1)
+
+
 def drop_users(cell: Cell, samples: int, precision: str) -> tuple[Any, ...]:
     """The arguments of Sionna's `set_topology`, with one user in each of `samples` cells."""
     from sionna.phy import config
@@ -62,11 +70,8 @@ def drop_users(cell: Cell, samples: int, precision: str) -> tuple[Any, ...]:
             samples, 1, cell.model, isd=cell.isd_m, precision=precision, device="cpu"
         )
         return (*topology, cell.los)
-    area, turn = torch.rand(2, samples, 1, generator=config.torch_rng("cpu"))
-    radius = (cell.min_distance_m**2 * (1 - area) + cell.max_distance_m**2 * area).sqrt()
-    azimuth = (2 * turn - 1) * math.radians(cell.max_angle_deg)
-    height = torch.full_like(radius, TERMINAL_HEIGHT_M)
-    users = torch.stack([radius * azimuth.cos(), radius * azimuth.sin(), height], -1)
+    ground = ring_positions(cell, torch.rand(2, samples, 1, generator=config.torch_rng("cpu")))
+    users = torch.nn.functional.pad(ground, (0, 1), value=TERMINAL_HEIGHT_M)
     zero = torch.zeros_like(users)
     mast = zero + torch.tensor([0, 0, cell.height_m])
     tilt = zero + torch.tensor([0, math.radians(cell.tilt_deg), 0])

@@ -13,7 +13,7 @@ NEIGHBOURHOOD = 2
 
 
 def split_rows(groups: Tensor, fractions: Sequence[float], seed: int) -> list[Tensor]:
-    """The ascending rows of each part. Whole groups are dealt, as near to `fractions` as they go."""
+    """The ascending rows of each part. Whole groups are dealt, as near `fractions` as can be."""
     if min(fractions) <= 0 or abs(sum(fractions) - 1) > 1e-6:
         raise CsifeedError(f"fractions {list(fractions)} must be positive and sum to 1")
     _, group_of_row, sizes = groups.unique(return_inverse=True, return_counts=True)

@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
@@ -18,13 +18,12 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for order, command in enumerate(
-    (
-        *(studies.demo, data.simulate, data.import_, data.inspect),
-        *(feedback.train, feedback.encode, feedback.decode, feedback.export),
-        *(studies.evaluate, studies.run, studies.reproduce),
-    )
-):
+COMMANDS: list[Callable[..., int | None]] = [
+    *(studies.demo, data.simulate, data.import_, data.inspect),
+    *(feedback.train, feedback.encode, feedback.decode, feedback.export),
+    *(studies.evaluate, studies.run, studies.reproduce),
+]
+for order, command in enumerate(COMMANDS):
     app.command(command, name=command.__name__.rstrip("_"), sort_key=order)
 
 

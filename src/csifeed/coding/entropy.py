@@ -7,7 +7,6 @@ from typing import Any
 
 import constriction
 import numpy as np
-import torch
 from torch import Tensor
 
 TOTAL = 2**24  # what each table's counts sum to

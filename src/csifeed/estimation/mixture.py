@@ -60,7 +60,7 @@ class ObservedMixture:
     offsets: Tensor  # log weight - log det E[y y^H]
 
     def scores(self, y: Tensor) -> Tensor:
-        """The log of each component's joint density with `y` `[sample, pilot]`, up to a constant."""
+        """Each component's log joint density with `y` `[sample, pilot]`, up to a constant."""
         return self.offsets - outer_features(y) @ features(self.precisions).T
 
     def mean(self, y: Tensor, responsibilities: Tensor | None = None) -> Tensor:

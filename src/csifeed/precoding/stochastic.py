@@ -1,5 +1,6 @@
 """Stochastic WMMSE (Razaviyayn, Sanjabi and Luo, arXiv 1307.4457)."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import torch
@@ -41,19 +42,21 @@ def stochastic_wmmse(
     return solve_in_batches(solver, mean, noise_variance, covariance)
 
 
+def channel_draws(mean: Tensor, covariance: Tensor, seed: int) -> Iterator[Tensor]:
+    """Endless draws from CN(mean, covariance), each of the shape `[batch, user, antenna]`."""
+    generator, roots = seeded(seed), _square_roots(covariance)
+    while True:
+        white = complex_normal((*mean.shape[1:], DRAWS_AT_ONCE), generator).to(mean)
+        yield from (mean[..., None] + roots @ white).permute(3, 0, 1, 2).contiguous()
+
+
 def _solve(
     mean: Tensor, noise: Tensor, covariance: Tensor, iterations: int, seed: int, beta: float
 ) -> Tensor:
-    generator = seeded(seed)
-    roots = _square_roots(covariance)
     v = eigenbeams(second_moments(mean, covariance)).conj().resolve_conj()
     curvature, targets = torch.zeros_like(covariance[:, 0]), torch.zeros_like(v)
     mu = torch.zeros_like(noise)
-    for done in range(iterations):
-        if done % DRAWS_AT_ONCE == 0:
-            white = complex_normal((*mean.shape[1:], DRAWS_AT_ONCE), generator).to(mean)
-            draws = (mean[..., None] + roots @ white).permute(3, 0, 1, 2).contiguous()
-        g = draws[done % DRAWS_AT_ONCE]
+    for done, g in zip(range(iterations), channel_draws(mean, covariance, seed), strict=False):
         received = g @ v
         own = received.diagonal(dim1=-2, dim2=-1)
         total = power(received).sum(-1) + noise[:, None]

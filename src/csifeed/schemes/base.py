@@ -76,6 +76,7 @@ class Scheme(nn.Module, ABC):
     name: ClassVar[str]
     settings_type: ClassVar[type[Settings]] = Settings
     multi_rate: ClassVar[bool] = True
+    learns: ClassVar[bool] = True  # if not, it may be scored on any channels
     up_to: UpTo = "nothing"
     pilot_spacing: int = 1
 

@@ -54,8 +54,10 @@ def fit_scheme(
     budget: Budget,
 ) -> Scheme:
     check_pilots(getattr(settings, "pilots", None), channels.array)
-    seen = [row_keys(channels)]
-    if validation is None:
+    seen = [row_keys(channels)] if family.learns else [torch.zeros(0, dtype=torch.int64)]
+    if not family.learns:
+        validation = channels if validation is None else validation
+    elif validation is None:
         held = min(VALIDATION_FRACTION, VALIDATION_ROWS / max(len(channels), 1))
         channels, validation = channels.split(budget.seed, (1 - held, held))
     else:
@@ -64,8 +66,7 @@ def fit_scheme(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(budget.seed)
         model = family.fit(channels, validation, settings, budget)
-    if model.state_dict().keys() != {"trained_on"}:
-        model.trained_on = torch.cat(seen).unique()
+    model.trained_on = torch.cat(seen).unique()
     return model.to(budget.device).eval().requires_grad_(False)
 
 

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -48,11 +49,26 @@ Outcome = list[tuple[Place, Score]] | Failure
 def plan(study: Study) -> list[Job]:
     """All jobs, with every scheme's name and settings checked."""
     jobs = [job for entry in study.schemes for job in _entry_jobs(entry, study)]
+    _check_labels(jobs)
     if study.baseline not in (None, *(job.label for job in jobs)):
         raise unknown("baseline", study.baseline, dict.fromkeys(job.label for job in jobs))
     if study.sweep.users:
         jobs += [Job(PERFECT_CSI, seed, study.sweep, study.link) for seed in study.sweep.seeds]
     return jobs
+
+
+def _check_labels(jobs: list[Job]) -> None:
+    """Entries may share a label to form one curve, but not at the same length."""
+    claims = Counter(
+        (job.label, job.seed, precoder, settings["pilots"], bits or str(settings))
+        for job in jobs
+        if (settings := job.settings)
+        for precoder in job.precoders
+        for bits in settings["bits"] or [None]
+    )
+    for (label, *_), count in claims.items():
+        if count > 1:
+            raise CsifeedError(f"two schemes share the label {label!r} at one report length")
 
 
 def _entry_jobs(entry: Entry, study: Study) -> Iterator[Job]:
@@ -61,13 +77,15 @@ def _entry_jobs(entry: Entry, study: Study) -> Iterator[Job]:
     training = Training(minutes=entry.minutes, steps=entry.steps) if has_budget else study.training
     variants = [dict(zip(entry.vary, v, strict=True)) for v in product(*entry.vary.values())]
     for variant, pilots in product(
-        variants, [entry.pilots] if entry.pilots else sweep.pilots or [None]
+        variants, [entry.pilots] if entry.pilots else _or_none(sweep.pilots)
     ):
         own = {**(entry.model_extra or {}), **variant}
         family, parsed = configure(entry.name, {**own, "pilots": pilots})
-        follows = () if entry.bits or parsed.fix_length or not sweep.bits else ("bits",)
+        follows: tuple[str, ...] = (
+            () if entry.bits or parsed.fix_length or not sweep.bits else ("bits",)
+        )
         rates = sweep.bits if follows else entry.bits
-        follows += ("pilots",) if pilots and not entry.pilots else ()  # type: ignore[assignment]
+        follows += ("pilots",) if pilots and not entry.pilots else ()
         for bits, seed in product(
             [rates] if family.multi_rate or not rates else [[rate] for rate in rates], sweep.seeds
         ):
@@ -79,6 +97,11 @@ def _entry_jobs(entry: Entry, study: Study) -> Iterator[Job]:
                 tuple(entry.precoders) or (None,),
                 follows,
             )
+
+
+def _or_none(values: Sequence[Any]) -> Sequence[Any]:
+    """An axis that is not swept has the one value None."""
+    return values or [None]
 
 
 def _label(
@@ -141,11 +164,11 @@ def _scores(
 ) -> Iterator[tuple[Place, Score]]:
     all_antennas = prepared(data.open()[2], [whole] if whole else [], allow_trained=False)
     sweep = job.sweep
-    for array in sweep.array or [None]:
+    for array in _or_none(sweep.array):
         model, test = _on_array(whole, all_antennas, array)
         rates = shown_rates(model.rates) if model else [None]
         for snr_db, users, bits, precoder in product(
-            sweep.snr_db or [None], sweep.users or [None], rates, job.precoders
+            _or_none(sweep.snr_db), _or_none(sweep.users), rates, job.precoders
         ):
             shared = {"snr_db": snr_db, "users": users, "array": array and str(array)}
             axes = shared | {"bits": bits, "pilots": model and model.pilots}

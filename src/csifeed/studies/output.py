@@ -8,8 +8,8 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from csifeed.storage.atomic import atomic, check_writable
 from csifeed.channels.dataset import Channels
+from csifeed.storage.atomic import atomic, check_writable
 from csifeed.studies.data_plots import profile_figure
 from csifeed.studies.page import render_page
 from csifeed.studies.plots import STYLE, figures

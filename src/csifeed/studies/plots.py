@@ -51,7 +51,7 @@ def figures(results: Results) -> dict[str, Figure]:
     with matplotlib.rc_context(STYLE):
         for metric in dict.fromkeys(m for m in wanted if m in present):
             points = [p for p in results.points if metric in p.metrics]
-            views = list(_views(points)) or [(None, {}, points)]
+            views: list[Any] = list(_views(points)) or [(None, {}, points)]
             for number, (axis, fixed, shown) in enumerate(views[: MOST_FIGURES - len(made)], 1):
                 made[f"{metric}-{number}"] = _figure(results, metric, axis, fixed, shown)
         costed = [p for p in results.points if p.cost and results.metric in p.metrics]
@@ -113,7 +113,7 @@ def _figure(
 ) -> Figure:
     if axis is None:
         return _dot_figure(results, metric, points)
-    handles = {}
+    handles: dict[str, Any] = {}
     figure = Figure(layout="constrained")
     plot = figure.subplots()
     for name, line in _lines(points, axis).items():
@@ -181,7 +181,7 @@ def _cost_figure(results: Results, points: list[Point]) -> Figure:
     plot, handles = figure.subplots(), {}
     for point in (p for p in points if p.bits == bits):
         assert point.cost is not None
-        style = _style(results, point) | {"linestyle": ""}
+        style: dict[str, Any] = _style(results, point) | {"linestyle": ""}
         x = [point.cost.terminal_multiply_adds]
         handles[point.line] = plot.errorbar(x, *_values([point], results.metric), **style)
     plot.set(xscale="log", xlabel="Terminal's work (multiply-adds per report)")

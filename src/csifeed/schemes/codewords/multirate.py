@@ -26,7 +26,7 @@ class MultiRateCodec(SegmentedCodec):
         sizes = [self.size // ratio for ratio in (1, *RATIOS[: len(RATIOS) if serial else 1])]
         self.chain = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(sizes))
         if warm:
-            set_identity(second, *self.chain)  # type: ignore[arg-type]
+            set_identity(second, *self.chain)
             # The second feature map keeps its random start, and is not yet used.
             nn.init.dirac_(first.weight[:1])
             nn.init.zeros_(first.bias)  # type: ignore[arg-type]

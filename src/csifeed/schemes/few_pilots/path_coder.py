@@ -1,4 +1,4 @@
-"""For channels of about two paths on a line: send the two angles, their gains' ratio and the norm."""
+"""For two paths on a line array: send the two angles, their gains' ratio and the norm."""
 
 from collections.abc import Callable
 

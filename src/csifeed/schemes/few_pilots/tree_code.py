@@ -122,7 +122,7 @@ class TreeCode(nn.Module):
             )
 
     def _water_fill(self, variances: Tensor) -> None:
-        """Each stage lowers the water by its bits, and is scaled by the variance that it removes."""
+        """Each stage lowers the water by its bits, and is scaled to the variance it removes."""
         for stage, width in enumerate(self.widths[1:]):
             ordered = variances.sort(descending=True).values.log()
             active = torch.arange(1, ordered.shape[1] + 1, device=ordered.device)

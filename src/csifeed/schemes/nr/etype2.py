@@ -62,7 +62,7 @@ class EnhancedType2(Codebook):
         return Format.of(self.layout.array, self.layout.subcarriers, number, self.settings.r)
 
     def _bases(self) -> Tensor:
-        """The orthogonal bases `[q1 O2 + q2, N1 n2 + n1, port]`, with m = O n + q (clause 5.2.2.2.3)."""
+        """Bases `[q1 O2 + q2, N1 n2 + n1, port]`, with m = O n + q (clause 5.2.2.2.3)."""
         (o1, o2), array = oversampling(self.layout.array), self.layout.array
         grid = self.beams.view(array.columns, o1, array.rows, o2, -1)
         return grid.permute(1, 3, 2, 0, 4).reshape(o1 * o2, array.rows * array.columns, -1)

@@ -71,8 +71,8 @@ class Format:
             )
         if combination not in (allowed := allowed_combinations(array, r)):
             raise CsifeedError(
-                f"TS 38.214 forbids combination {combination} for {array.antennas} ports and R = {r}; "
-                f"it allows {', '.join(map(str, allowed))}"
+                f"TS 38.214 forbids combination {combination} for {array.antennas} ports and "
+                f"R = {r}; it allows {', '.join(map(str, allowed))}"
             )
         beams, p, beta = COMBINATIONS[combination]
         delays = math.ceil(p * subbands / r)
@@ -130,7 +130,7 @@ class Format:
         )
 
     def read(self, report: Tensor) -> tuple[Tensor, Tensor, Layer]:
-        """The inverse of `write`. Values that the standard does not use map to ones that it does."""
+        """The inverse of `write`. Values unused by the standard map to ones that it uses."""
         count = self.nonzero - 1
         sizes = [2, 5, count, count, 2 * self.beams * self.delays]
         rotation, heads, k2, c, bitmap = unpack(report, self.widths).split(sizes, 1)
@@ -153,7 +153,7 @@ class Format:
         return rotation, _subset(subset, self.array.antennas // 2, self.beams, first=0), layer
 
     def combination_weights(self, layer: Layer) -> Tensor:
-        """Table 5.2.2.2.5-5: each beam's weight in each subband, `[sample, 2L, N3]`, unnormalised."""
+        """Table 5.2.2.2.5-5: the beams' unnormalised weights `[sample, 2L, N3]`."""
         values = layer.bitmap * amplitudes(layer.amplitudes) * phasor(layer.phases * (math.pi / 8))
         weaker = torch.arange(2, device=values.device) != (layer.strongest // self.beams)[:, None]
         references = torch.where(weaker, reference_amplitudes(layer.reference)[:, None], 1)
@@ -169,7 +169,7 @@ def _binomials(size: int, chosen: int, device: torch.device) -> Tensor:
 
 
 def _subset_index(members: Tensor, size: int) -> Tensor:
-    """sum_i C(size - 1 - n_i, count - i), for ascending members (clauses 5.2.2.2.3 and 5.2.2.2.5)."""
+    """sum_i C(size - 1 - n_i, count - i), for ascending n (clauses 5.2.2.2.3, 5.2.2.2.5)."""
     count = members.shape[1]
     remaining = torch.arange(count, 0, -1, device=members.device)
     return _binomials(size, count, members.device)[size - 1 - members, remaining].sum(1)

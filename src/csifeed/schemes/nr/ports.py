@@ -30,7 +30,7 @@ def oversampling(array: Array) -> tuple[int, int]:
 
 
 def beam_vectors(array: Array) -> Tensor:
-    """v_{l,m} of TS 38.214 clause 5.2.2.2.1 with unit norm, as `[l, m, port of one polarisation]`."""
+    """v_{l,m} of TS 38.214 clause 5.2.2.2.1 with unit norm, as `[l, m, port]`."""
     o1, o2 = oversampling(array)
     counts = o1 * array.columns, o2 * array.rows
     return Array(array.rows, array.columns).beams((1, *counts)).unflatten(0, counts)
@@ -42,6 +42,7 @@ class Codebook(Scheme):
     A subclass works on the precoders `[sample, polarisation, port, subband]` of one layer.
     """
 
+    learns = False
     up_to = "subband-scale"
     beams: Tensor
 

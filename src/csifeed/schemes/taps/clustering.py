@@ -9,9 +9,9 @@ from torch import Tensor
 
 from csifeed.array import Array
 from csifeed.coding.tables import Table
+from csifeed.estimation.components import Components, snr_classes
 from csifeed.schemes.taps.alignment import beam_grid, beam_phases, strongest_beams
 from csifeed.schemes.taps.allocation import water_levels
-from csifeed.estimation.components import Components, snr_classes
 from csifeed.tensors import TINY, energy, unit
 from csifeed.training.budget import Budget
 

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from csifeed.array import Array
 from csifeed.errors import Record
+from csifeed.estimation.components import GROUPS, snr_classes
 from csifeed.metrics import squared_cosines
 from csifeed.schemes.taps.alignment import align_subbands, beam_grid, beam_phases, strongest_beams
 from csifeed.schemes.taps.allocation import Allocator, Candidate, water_levels
-from csifeed.estimation.components import GROUPS, snr_classes
 from csifeed.schemes.taps.delays import delay_basis, taps_of
 from csifeed.schemes.taps.message import (
     RATE_CLASSES,
@@ -120,7 +120,7 @@ class TapCoder(nn.Module):
         return rows_of(message, best), rows_of(candidate, best), basis
 
     def effort(self, bits: int) -> tuple[int, int]:
-        """How many first labels and levels to try. A short report has few ways to fill its budget."""
+        """The first labels and levels to try. A short report has few ways to fill its budget."""
         tries = min(self.structure.tries, SEARCH_BITS // bits, len(self.grammar.components))
         return max(1, tries), 6 if self.structure.tries > 1 and bits <= SEARCH_BITS else 2
 

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from csifeed.array import Array
 from csifeed.channels.dataset import TRAINING_BYTES, Channels
+from csifeed.estimation.components import GROUPS
 from csifeed.schemes.taps.alignment import align_subbands
 from csifeed.schemes.taps.allocation import water_levels
 from csifeed.schemes.taps.calibration import calibrate
 from csifeed.schemes.taps.clustering import USEFUL_OCTAVES, TapSet, best_clustering
 from csifeed.schemes.taps.coder import Structure, TapCoder
-from csifeed.estimation.components import GROUPS
 from csifeed.schemes.taps.delays import taps_of
 from csifeed.schemes.taps.message import gains_of
 from csifeed.tensors import energy, rows_per_batch, seeded

@@ -144,7 +144,7 @@ class Grammar(nn.Module):
         rungs = self.rungs(levels, strengths, labels).repeat(1, 1, 1, 2).cpu().numpy()
         indices = np.zeros_like(rungs)
         for row, (reader, count) in enumerate(zip(readers, map(len, taps), strict=True)):
-            indices[row, :count].flat = self.ladder.read(reader, rungs[row, :count].ravel())
+            indices[row, :count].flat[:] = self.ladder.read(reader, rungs[row, :count].ravel())
         values = torch.from_numpy(indices).to(reports.device)
         return Message(levels, gains, beams, counts, strengths, delays, labels, values)
 

@@ -1,0 +1,73 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from csifeed.coding.bitfields import as_floats, float_fields, pack, unpack
+from csifeed.coding.entropy import TOTAL, Reader, Writer, integer_counts, table_model
+from csifeed.coding.ladder import PRICE, Ladder
+from csifeed.coding.quantizers import lloyd, nearest
+from csifeed.tensors import seeded
+
+
+@given(st.lists(st.integers(0, 32), min_size=1, max_size=12))
+def test_fields_are_written_most_significant_first(widths):
+    values = torch.stack([torch.randint(2**w, (3,), generator=seeded(w)) for w in widths], 1)
+    bits = pack(values, widths)
+    text = "".join(f"{v:032b}"[32 - w :] for v, w in zip(values[0].tolist(), widths, strict=True))
+    assert "".join(map(str, bits[0].int().tolist())) == text
+    assert unpack(bits, widths).equal(values)
+
+
+def test_floats_are_ieee_754():
+    assert float_fields(torch.tensor([-2.5])).item() == 0xC0200000
+    assert as_floats(torch.tensor([0xC0200000, 0x7FC00000])).tolist() == [-2.5, 0]
+
+
+@pytest.mark.parametrize(("count", "published"), [(2, 0.3634), (4, 0.1175), (16, 0.009497)])
+def test_lloyd_reaches_maxs_gaussian_distortions(count, published):
+    values = torch.randn(1, 200_000, generator=seeded(0))
+    levels = lloyd(values, count)
+    error = (values - levels.gather(1, nearest(values, levels))).square().mean()
+    assert error == pytest.approx(published, rel=0.02)
+
+
+@settings(max_examples=300)
+@given(st.integers(0, 10**6), st.integers(1, 400), st.integers(2, 40))
+def test_a_message_fits_within_a_bit_of_its_information(seed, length, alphabet):
+    weights = torch.rand(alphabet, generator=seeded(seed)) ** 6 + 1e-9
+    counts = integer_counts(weights)
+    assert counts.sum() == TOTAL and counts.min() >= 1
+    symbols = torch.multinomial(weights, length, True, generator=seeded(seed))
+    information = (24 - counts.double().log2())[symbols].sum().item()
+    model, writer = table_model(counts), Writer()
+    writer.put(symbols.int().numpy(), model)
+    assert writer.finish(math.ceil(information + 0.2)) is not None
+    for bits in range(max(1, math.floor(information) - 2), math.ceil(information) + 70, 3):
+        if (message := writer.finish(bits)) is not None:
+            assert len(message) == bits
+            assert Reader(message).get_many(model, length, -1).tolist() == symbols.tolist()
+
+
+def test_the_stream_is_the_interval_of_the_integer_table():
+    """Quarters make arithmetic coding a plain binary fraction, on any machine."""
+    writer = Writer()
+    writer.put(np.array([2, 0, 3, 1], np.int32), table_model(integer_counts(torch.ones(4))))
+    assert "".join(map(str, writer.finish(8))) == "10001101"
+
+
+@pytest.mark.parametrize("rung", [-2, 6, 15, 16, 41])
+def test_the_ladder_is_within_a_third_of_a_bit_of_the_gaussian_bound(rung):
+    ladder, sigma = Ladder(), 2 ** (rung / 4)
+    ladder.design()
+    values, rungs = sigma * torch.randn(4000, generator=seeded(0)), torch.full((4000,), rung)
+    indices = ladder.indices(values, rungs, torch.tensor(PRICE))
+    error = (ladder.values(indices, rungs) - values).square().mean().item()
+    assert error == pytest.approx(ladder.variances(rungs)[0].item(), rel=0.1)
+    writer = Writer()
+    ladder.write(writer, indices.numpy(), rungs.numpy())
+    message = writer.finish(round(4000 * (math.log2(values.var() / error) / 2 + 0.33)))
+    assert ladder.read(Reader(message), rungs.numpy()).tolist() == indices.tolist()

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import csifeed as cf
+from benchmarks import textbook
+from csifeed.tensors import complex_normal, seeded
+
+P = cf.precoding
+PRECODERS = {
+    **{f.__name__: lambda h, c, n, f=f: f(h, n) for f in (P.mrt, P.zf, P.rzf, P.wmmse)},
+    "statistical": P.statistical_wmmse,
+    "stochastic": lambda h, c, n: P.stochastic_wmmse(h, c, n, iterations=30),
+}
+
+
+def beliefs(groups, users, antennas, seed=0):
+    generator = seeded(seed)
+    roots = 0.4 * complex_normal((groups, users, antennas, 2), generator)
+    mean = complex_normal((groups, users, antennas), generator)
+    h = mean + (roots @ complex_normal((groups, users, 2, 1), generator))[..., 0]
+    return h, mean, roots @ roots.mH
+
+
+@pytest.mark.parametrize(("name", "published"), [("wmmse", 9.87), ("rzf", 8.29), ("zf", 5.20)])
+def test_rayleigh_4x4_at_10_db(name, published):
+    h = complex_normal((20_000, 4, 4), seeded(0))
+    assert cf.sum_rate(h, getattr(P, name)(h, 0.1), 0.1).mean() == pytest.approx(
+        published, abs=0.08
+    )
+
+
+def test_wmmse_takes_the_textbooks_steps():
+    h = complex_normal((30, 5, 7), seeded(1)).to(torch.complex128)
+    torch.testing.assert_close(P.wmmse(h, 0.05, 13, tolerance=-1), textbook.wmmse(h, 0.05, 13))
+
+
+@pytest.mark.parametrize("noise", [1.0, 0.03, 0.001])
+def test_stopping_early_costs_under_one_percent(noise):
+    h = complex_normal((60, 8, 10), seeded(2))
+    ours, full = (cf.sum_rate(h, f(h, noise), noise).mean() for f in (P.wmmse, textbook.wmmse))
+    assert ours > 0.99 * full
+
+
+def test_stochastic_wmmse_matches_the_textbook_and_both_robust_forms_gain():
+    h, mean, covariance = beliefs(200, 3, 8)
+
+    def rate(v):
+        return cf.sum_rate(h, v, 0.01).mean().item()
+
+    expected = rate(textbook.stochastic_wmmse(mean, covariance, 0.01, 100))
+    assert rate(P.stochastic_wmmse(mean, covariance, 0.01, 100)) == pytest.approx(
+        expected, rel=0.01
+    )
+    naive = rate(P.wmmse(mean, 0.01))
+    assert min(expected, rate(P.statistical_wmmse(mean, covariance, 0.01))) > 1.05 * naive
+
+
+def test_statistical_wmmse_follows_its_formula():
+    _, mean, covariance = (x[0].numpy().astype(complex) for x in beliefs(1, 3, 5))
+    moments = (covariance + mean[:, :, None] * mean[:, None].conj()).conj()
+    v = P.statistical_wmmse(mean, covariance, 0.1, iterations=2).numpy()
+    received = np.einsum("am,jab,bm->jm", v.conj(), moments, v).real
+    total = received.sum(1) + 0.1
+    rest = total - received.diagonal()
+    a = 1 / rest - 1 / total
+    system = np.einsum("j,jab->ab", a, moments) + 0.1 * a.sum() * np.eye(5)
+    step = np.linalg.solve(system, np.einsum("jab,bj->aj", moments, v) / rest)
+    found = P.statistical_wmmse(mean, covariance, 0.1, iterations=3).numpy()
+    np.testing.assert_allclose(found, step / np.linalg.norm(step), atol=1e-9)
+
+
+@pytest.mark.parametrize("name", PRECODERS)
+@given(st.integers(1, 9), st.integers(1, 6), st.integers(-6, 3), st.integers(-7, 2), st.booleans())
+def test_degenerate_groups_stay_finite(name, users, antennas, scale, noise, certain):
+    _, mean, covariance = beliefs(4, users, antennas)
+    mean[0], covariance[0] = mean[0, :1].clone(), covariance[0, :1].clone()  # identical users
+    mean[1], covariance[1] = 0, 0
+    mean[2, 0], covariance[2, 0] = 0, 0
+    gain = 10.0**scale
+    v = PRECODERS[name](gain * mean, gain**2 * covariance * (not certain), gain**2 * 10.0**noise)
+    assert v.shape == (4, antennas, users) and v.isfinite().all()
+    assert torch.linalg.matrix_norm(v)[[0, 3]].tolist() == pytest.approx([1, 1], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", PRECODERS)
+def test_batch_axes_and_scale_do_not_matter(name):
+    _, mean, covariance = beliefs(6, 3, 4)
+    together = PRECODERS[name](mean.view(2, 3, 3, 4), covariance.view(2, 3, 3, 4, 4), 0.1)
+    alone = PRECODERS[name](1e-6 * mean[5].numpy(), 1e-12 * covariance[5].numpy(), 1e-13)
+    torch.testing.assert_close(alone, together[1, 2], atol=2e-3, rtol=0)

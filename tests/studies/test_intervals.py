@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+
+import csifeed as cf
+from csifeed.studies.intervals import Statistic
+from csifeed.studies.sampling import deal_blocks, draw_groups
+from csifeed.studies.scoring import Condition, score
+from csifeed.tensors import complex_normal, seeded
+
+
+def test_sum_rate_intervals_cover_the_truth_where_intervals_over_groups_do_not():
+    def draw(count, seed):
+        gains = (0.7 * torch.randn(count, 1, generator=seeded(seed, 1))).exp()
+        return gains * complex_normal((count, 4), seeded(seed))
+
+    def rates(h):
+        return cf.sum_rate(h, cf.precoding.rzf(h, 0.1), 0.1)
+
+    truth = rates(draw(400_000, -1).view(-1, 4, 4)).mean().item()
+    condition, covered, naive = Condition(users=4, snr_db=10, precoder="rzf"), [], []
+    for seed in range(300):
+        test = cf.Channels(draw(200, seed), scale=1.0)
+        found = score(None, test, condition, torch.device("cpu"))
+        interval = Statistic.of(
+            np.array([found.block_means["sum_rate"]]), np.array(found.block_sizes)
+        ).estimate()
+        covered.append(interval.low < truth < interval.high)
+        groups = rates(test.h[torch.cat(draw_groups(deal_blocks(200, 4), 4, 500, 0)), :, 0])
+        naive.append(abs(groups.mean() - truth) < 1.96 * groups.std() / len(groups) ** 0.5)
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.035)
+    assert np.mean(naive) < 0.7
+
+
+def test_equal_blocks_give_students_interval_and_pairing_cancels_what_is_shared():
+    first = np.random.default_rng(0).normal(size=(1, 12))
+    expected = scipy.stats.ttest_1samp(first[0], 0).confidence_interval()
+    a, b = (Statistic.of(values, np.full(12, 5)) for values in (first, first - 2))
+    assert (a.estimate().low, a.estimate().high) == pytest.approx(tuple(expected))
+    assert ((a - b).estimate().low, (a - b).estimate().high) == pytest.approx((2, 2))
+
+
+def test_the_spread_between_seeds_widens_the_interval():
+    by_seed = np.array([[1.0], [2.0], [4.0]])
+    found = Statistic.of(by_seed.repeat(10, 1), np.ones(10)).estimate()
+    assert found.high == pytest.approx(
+        scipy.stats.ttest_1samp(by_seed[:, 0], 0).confidence_interval().high
+    )
+
+
+@pytest.mark.parametrize(("samples", "users"), [(8, 8), (205, 8), (5003, 7), (3, 1)])
+def test_groups_stay_in_their_block_and_use_every_channel(samples, users):
+    blocks = deal_blocks(samples, users)
+    drawn = draw_groups(blocks, users, 100, seed=0)
+    assert (
+        sorted(torch.cat(blocks).tolist()) == list(range(samples)) and sum(map(len, drawn)) >= 100
+    )
+    for rows, groups in zip(blocks, drawn, strict=True):
+        assert set(groups.flatten().tolist()) == set(rows.tolist())
+        assert all(len(set(group)) == users for group in groups.tolist())

@@ -1,0 +1,249 @@
+import contextlib
+import csv
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import csifeed as cf
+from csifeed import cli
+from csifeed.studies import cache, jobs
+from csifeed.studies.study_file import read_study
+
+STUDY = """
+title = "<i>Study</i>"
+[data]
+path = "set.h5"
+[training]
+steps = 5
+[[schemes]]
+name = "dft"
+label = "<b>x</b> $a_b$"
+estimator = "ls"
+[[schemes]]
+name = "vqvae-s"
+label = "=1+1"
+width = 16
+precoders = ["statistical_wmmse", "rzf"]
+[sweep]
+snr_db = [0, 10]
+users = 2
+pilots = 4
+bits = 8
+seeds = [0, 1]
+[link]
+groups = 50
+"""
+
+
+@pytest.fixture
+def study(tmp_path, small):
+    small("narrow")[0].save(tmp_path / "set.h5")
+    (tmp_path / "study.toml").write_text(STUDY)
+    return tmp_path / "study.toml"
+
+
+def edit(study, old, new):
+    assert old in study.read_text()
+    study.write_text(study.read_text().replace(old, new))
+
+
+def wait_for(condition, seconds=120):
+    for _ in range(20 * seconds):
+        if condition():
+            return
+        time.sleep(0.05)
+    raise TimeoutError
+
+
+def test_a_study_writes_results_in_which_labels_stay_text(study):
+    results = cf.run_study(study, out := study.parent / "out")
+    assert len(results.points) == 8 and cf.Results.load(out) == results
+    assert results.select(label="=1+1", snr_db=10)[0].baseline == 1
+    page = (out / "report.html").read_text()
+    assert "&lt;b&gt;x&lt;/b&gt;" in page and "<b>" not in page and "<i>" not in page
+    assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
+    with (out / "results.csv").open() as file:
+        assert "'=1+1" in {row["label"] for row in csv.DictReader(file)}
+    assert r"\textless{}b\textgreater{}x" in (out / "tables.tex").read_text()
+    assert (out / "plots/sum_rate-1.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_only_what_a_change_touches_runs_again(study, small, monkeypatch):
+    calls = []
+    for name in ("fit_scheme", "score"):
+        real = getattr(jobs, name)
+        monkeypatch.setattr(jobs, name, lambda *a, n=name, f=real: calls.append(n) or f(*a))
+    monkeypatch.setattr(cf.Results, "save", lambda *_: None)
+
+    def work():
+        calls.clear()
+        cf.run_study(study, study.parent / "out")
+        return calls.count("fit_scheme"), calls.count("score")
+
+    assert work() == (4, 16)
+    assert work() == (0, 0)
+    edit(study, "[0, 10]", "[0, 10, 20]")
+    assert work() == (0, 8)
+    edit(study, "width = 16", "width = 8")
+    assert work() == (2, 12)
+    small("narrow")[1].save(study.parent / "set.h5", force=True)
+    assert work() == (4, 24)
+    monkeypatch.setattr(cache, "_own_code", lambda: ["changed"])
+    assert work() == (4, 24)
+
+
+def test_a_failed_job_loses_no_other_and_other_results_need_force(study, capsys):
+    edit(study, "width = 16", "latent = 9")
+    command = ["run", str(study), "--out", str(study.parent / "out")]
+    assert cli.run(command) == 1
+    assert "failed: no setting of vqvae-s fits 8 bits" in capsys.readouterr().err
+    assert len(cf.Results.load(study.parent / "out").points) == 4
+    assert "jobs failed" in (study.parent / "out/report.html").read_text()
+    edit(study, "latent = 9", "width = 16")
+    assert cli.run(command) == 1 and "--force" in capsys.readouterr().err
+    assert cli.run([*command, "--force"]) == 0
+
+
+def test_after_kill_9_two_runs_share_the_cache_and_go_on(study):
+    edit(study, "seeds = [0, 1]", "seeds = 0")
+    edit(study, "steps = 5", "steps = 250")
+    folder = study.parent
+    eager = "import csifeed.training.checkpoint as c, csifeed.cli as m; c.SECONDS_BETWEEN = 0.05; m.main()"
+
+    def start(out):
+        command = [
+            sys.executable,
+            "-c",
+            eager,
+            "run",
+            study,
+            "--out",
+            folder / out,
+            "--cache",
+            folder / "cache",
+        ]
+        environment = os.environ | {"OMP_NUM_THREADS": "1"}
+        return subprocess.Popen(
+            command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        )
+
+    victim = start("a")
+    try:
+        wait_for(
+            lambda: any(len(p.stem) == 16 for p in folder.glob("cache/models/*.work/*.safetensors"))
+        )
+    finally:
+        victim.send_signal(signal.SIGKILL)
+        victim.communicate()
+    runs = [start("a"), start("b")]
+    logs = "".join(run.communicate(timeout=300)[1] for run in runs)
+    assert [run.returncode for run in runs] == [0, 0]
+    assert "going on from step" in logs and logs.count("trained in") == 1
+    expected = cf.run_study(study, folder / "whole").points
+    assert cf.Results.load(folder / "a").points == cf.Results.load(folder / "b").points == expected
+
+
+def test_a_cluster_that_loses_a_worker_equals_a_local_run(study):
+    edit(study, "steps = 5", "steps = 60")
+    folder, contact = study.parent, study.parent / "scheduler.json"
+    loopback = [
+        "--host",
+        "127.0.0.1",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--no-dashboard",
+        "--scheduler-file",
+        contact,
+    ]
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "dask", *arguments, *loopback]
+        return subprocess.Popen(
+            command,
+            cwd=folder,
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
+            stderr=subprocess.DEVNULL,
+        )
+
+    processes = [start("scheduler", "--port", "0")]
+    try:
+        wait_for(lambda: contact.exists() and contact.read_text().rstrip().endswith("}"))
+        address = re.search(r"tcp://127\.0\.0\.1:\d+", contact.read_text())[0]
+        processes.append(start("worker", "--nthreads", "1", "--no-nanny"))
+        with ThreadPoolExecutor() as pool:
+            running = pool.submit(cf.run_study, study, folder / "cluster", scheduler=address)
+            # The only worker so far is in the middle of a job.
+            wait_for(
+                lambda: running.done() or any(folder.glob("cluster/cache/models/*.safetensors"))
+            )
+            processes.append(start("worker", "--nthreads", "1", "--no-nanny"))
+            assert not running.done()
+            processes[1].kill()
+            found = running.result(timeout=300)
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    assert not found.failures and found.points == cf.run_study(study, folder / "local").points
+
+
+def test_an_entry_point_names_a_scheme_in_a_study(study, monkeypatch):
+    (info := study.parent / "plugin-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: plugin\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[csifeed.schemes]\nlinear = my_plugin:Linear\n")
+    (study.parent / "my_plugin.py").write_text(
+        "import csifeed as cf\nfrom torch import nn\n"
+        "Linear = cf.autoencoder(nn.Sequential(nn.Flatten(), nn.Linear(16, 6)), nn.Linear(6, 16), 'linear')\n"
+    )
+    monkeypatch.syspath_prepend(study.parent)
+    study.write_text(
+        '[data]\npath = "set.h5"\n[[schemes]]\nname = "linear"\nsteps = 600\nlearning_rate = 0.01\n'
+    )
+    (point,) = cf.run_study(study, study.parent / "out").points
+    assert point.bits == 24 and point.metrics["nmse_db"].mean < -2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[sweep]", "[sweeps]", "did you mean 'sweep'"),
+        ("users = 2", "user = 2", "sweep.user: unknown key"),
+        ("width", "widht", "did you mean 'width'"),
+        ('"rzf"', '"rfz"', "precoders.1: Input should be 'mrt'"),
+        ('name = "dft"', 'name = "dtf"', "unknown scheme 'dtf'"),
+        ("snr_db = [0, 10]", "", "needs sweep.snr_db"),
+        ("set.h5", "absent.h5", "no such file"),
+        ('path = "set.h5"', 'preset = "umi"\nsampels = 9', "unknown key 'sampels'"),
+        ("[link]", "[link", "not valid TOML"),
+        (
+            '"=1+1"',
+            '"<b>x</b> $a_b$"\nprecoders = "rzf"\n[[schemes]]\nname = "vqvae-i"\nlabel = "<b>x</b> $a_b$"',
+            "share the label",
+        ),
+    ],
+)
+def test_a_mistake_in_the_file_is_named_before_any_work(study, old, new, message):
+    edit(study, old, new)
+    with pytest.raises(cf.CsifeedError, match=message):
+        cf.run_study(study, study.parent / "out")
+    assert not list(study.parent.glob("out/**/*.safetensors"))
+
+
+@given(
+    st.integers(0, 22),
+    st.sampled_from(["1", "-1", "nan", "true", '"x"', "[]", "[[1]]", "{}", "{a=1}", "1979-05-27"]),
+)
+def test_any_value_in_a_study_is_planned_or_refused(tmp_path_factory, line, value):
+    lines = STUDY.strip().splitlines()
+    lines[line] = f"{lines[line].strip('[]').split(' = ')[0]} = {value}"
+    (path := tmp_path_factory.mktemp("study") / "study.toml").write_text("\n".join(lines))
+    with contextlib.suppress(cf.CsifeedError):
+        assert all(job.label is not None for job in jobs.plan(read_study(path)))
