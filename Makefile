@@ -19,6 +19,10 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks.precoders
 	$(BIN)/python -m benchmarks.simulation
+	$(BIN)/python -m benchmarks.scenet_training
+	$(BIN)/python -m benchmarks.schemes
+	$(BIN)/python -m benchmarks.schemes --shapes
+	$(BIN)/python -m benchmarks.memory
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -19,7 +19,7 @@ def timed(work: Callable[[], T], repeats: int = 3) -> tuple[float, T]:
     return min(times), result
 
 
-def peak_megabytes() -> float:
-    """The most memory that this process has held so far."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+def peak_megabytes(usage: resource.struct_rusage | None = None) -> float:
+    """The most memory that a finished process held; by default, this one so far."""
+    peak = (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss
     return peak / 1e6 if sys.platform == "darwin" else peak * 1024 / 1e6

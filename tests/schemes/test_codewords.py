@@ -98,6 +98,7 @@ def test_float_pca_is_the_svd_and_sharing_bits_beats_equal_bits(small):
     expected = torch.view_as_real(test.h).flatten(1) @ basis.T @ basis
     found = torch.view_as_real(floats.decode(floats.encode(test.h)).mean).flatten(1)
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
-    pair = [cf.train(training, "pca", bits=32, value_bits=b) for b in (None, 4)]
+    training, test = small("wide")
+    pair = [cf.train(training, "pca", bits=128, value_bits=b) for b in (None, 4)]
     shared, equal = (cf.nmse_db(test.h, s.decode(s.encode(test.h)).mean) for s in pair)
     assert shared < equal

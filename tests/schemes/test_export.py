@@ -36,7 +36,7 @@ def test_onnx_halves_reproduce_the_vectors_at_another_batch_size(
     observation = np.stack([vectors["observation"].real, vectors["observation"].imag], -1)[:1]
     (symbols,) = terminal.run(None, {"observation": observation})
     np.testing.assert_allclose(symbols, vectors["symbols"][:1], atol=1e-3)
-    mean = station.run(["mean"], {"symbols": symbols})[0]
+    mean = station.run(["channel"], {"symbols": symbols})[0]
     np.testing.assert_allclose(mean[..., 0] + 1j * mean[..., 1], vectors["mean"][:1], atol=1e-3)
     assert sum(facts["symbol_bits"]) == vectors["bits"].shape[1]
     assert b"site-packages" not in (tmp_path / "terminal.onnx").read_bytes()

@@ -29,7 +29,7 @@ def test_the_wideband_sum_rate_has_a_precoder_for_each_subcarrier(pca, small):
     point, perfect = cf.evaluate(pca, test, perfect_observation=True, **options).points
     h, mean = (x.permute(2, 0, 1) for x in (test.h, pca.decode(pca.encode(test.h, 256)).mean))
     for found, known in ((point, mean), (perfect, h)):
-        expected = cf.sum_rate(h, cf.precoding.wmmse(known, 0.1), 0.1).mean()
+        expected = cf.sum_rate(h, cf.precoding.wmmse(known, 0.1), 0.1).mean().item()
         assert found.metrics["sum_rate"].mean == pytest.approx(expected, rel=1e-3)
     assert (
         cf.evaluate(pca, test, **options).points[0].metrics["sum_rate"].mean

@@ -238,7 +238,7 @@ def test_a_mistake_in_the_file_is_named_before_any_work(study, old, new, message
 
 
 @given(
-    st.integers(0, 22),
+    st.integers(0, len(STUDY.strip().splitlines()) - 1),
     st.sampled_from(["1", "-1", "nan", "true", '"x"', "[]", "[[1]]", "{}", "{a=1}", "1979-05-27"]),
 )
 def test_any_value_in_a_study_is_planned_or_refused(tmp_path_factory, line, value):

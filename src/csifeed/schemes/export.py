@@ -123,7 +123,8 @@ def _traced(half: nn.Module, x: Tensor, name: str, outputs: list[str]) -> bytes:
             program = torch.onnx.export(
                 *(half, (example,)),
                 input_names=[name],
-                output_names=outputs,
+                # A bare "mean" could clash with a node that the exporter names after its operator.
+                output_names=["channel" if name == "mean" else name for name in outputs],
                 dynamic_shapes=({0: torch.export.Dim("sample")},),
                 external_data=False,
                 verbose=False,

@@ -41,19 +41,19 @@ class WindowSettings(Settings):
             return self.replace(taps=taps, offset=self.offset or 0)
 
         def profile(h: Tensor) -> Tensor:
-            y = torch.view_as_real(h[..., :: self.pilot_spacing])
+            # On the whole grid, where an early path cannot be mistaken for a late one.
+            y = torch.view_as_real(h)
             y = align_subbands(y) if training.kind == "eigenvector" else y
             return power(unit(torch.fft.ifft(torch.view_as_complex(y.contiguous())), (1, 2))).sum(1)
 
         sums = training.gather(profile, limit=2000).mean(0).double().repeat(2).cumsum(0)
+        size = training.layout.subcarriers
         while True:
-            kept, before = (sums[taps : taps + observed] - sums[:observed]).max(0)
+            kept, before = (sums[taps : taps + size] - sums[:size]).max(0)
             if self.taps or kept >= 1 - TOLERATED_LOSS or taps >= min(observed, MOST_TAPS):
                 break
             taps = min(taps + TAP_MULTIPLE, observed)
-        if taps == observed:  # every offset keeps all; this one interpolates early paths well
-            before = torch.tensor(-1 - observed // 8)
-        offset = (int(before) + 1 + observed // 2) % observed - observed // 2
+        offset = (int(before) + 1 + size // 2) % size - size // 2
         return self.replace(taps=taps, offset=offset if self.offset is None else self.offset)
 
 

@@ -36,6 +36,11 @@ def profile_figure(channels: Channels) -> Figure:
         eigenvalues.plot(ranks, _decibels(profiles.eigenvalues), ".-")
         eigenvalues.set(title="Eigenvalues over antennas", xlabel="Rank", ylabel="Share (dB)")
         _correlations(figure, across, along, profiles)
+        if channels.layout.subcarriers == 1:
+            for plot in (delays, along):
+                plot.clear()
+                plot.set_axis_off()
+                plot.text(0.5, 0.5, "One subcarrier: no delays", ha="center", color="grey")
     return figure
 
 
@@ -45,7 +50,7 @@ def _correlations(figure: Figure, across: Axes, along: Axes, profiles: Profiles)
     across.set(title="Correlation between beams", xlabel="Beam (index)", ylabel="Beam (index)")
     across.grid(False)
     along.plot(profiles.delay_correlation[:, :32].T.numpy(), ".-", linewidth=0.6, markersize=2)
-    along.set(title="Correlation with tap 0, per antenna", xlabel="Delay (taps)")
+    along.set(title="Each antenna's taps against tap 0", xlabel="Delay (taps)")
     along.set(ylabel="Correlation (0 to 1)", ylim=(0, 1.05))
 
 

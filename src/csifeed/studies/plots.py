@@ -8,7 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, NullFormatter, NullLocator
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, NullLocator
 
 from csifeed.studies.results import METRICS, Point, Results
 
@@ -133,7 +133,7 @@ def _figure(
 
 
 def _ticks(plot: Axes, axis: str, values: list[Any]) -> None:
-    if axis == "bits" and values[-1] >= 6 * values[0]:
+    if axis == "bits" and values[-1] >= 12 * values[0]:
         plot.set_xscale("log", base=2)
         plot.xaxis.set_minor_locator(NullLocator())
         low, high = (values[0] - 1).bit_length(), values[-1].bit_length()
@@ -185,6 +185,7 @@ def _cost_figure(results: Results, points: list[Point]) -> Figure:
         x = [point.cost.terminal_multiply_adds]
         handles[point.line] = plot.errorbar(x, *_values([point], results.metric), **style)
     plot.set(xscale="log", xlabel="Terminal's work (multiply-adds per report)")
+    plot.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     plot.xaxis.set_major_formatter(EngFormatter(sep=""))
     plot.xaxis.set_minor_formatter(NullFormatter())
     plot.set(ylabel=METRICS[results.metric].heading, title=caption(condition | {"bits": bits}))

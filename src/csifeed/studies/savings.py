@@ -22,10 +22,15 @@ class Saving:
 
 
 def savings(results: Results) -> list[Saving]:
-    """For each point of the baseline, every other curve read off linearly in log bits."""
+    """For each point of the baseline, every other curve read off linearly in log bits.
+
+    A study must name its baseline for this; an evaluation takes its first scheme.
+    """
     metric, sign = results.metric, METRICS[results.metric].sign
     points = [p for p in results.points if not p.is_reference and metric in p.metrics]
-    label = (results.study or {}).get("baseline") or (points[0].label if points else None)
+    if not points or (results.study is not None and "baseline" not in results.study):
+        return []
+    label = results.study["baseline"] if results.study else points[0].label
     baseline = next((p.line for p in points if p.label == label), None)
     found = []
     for target in (p for p in points if p.line == baseline):
@@ -40,7 +45,8 @@ def savings(results: Results) -> list[Saving]:
                 found.append(
                     _reach(target, line, np.array(curve), sign * target.metrics[metric].mean)
                 )
-    return found
+    # A curve that starts past the target's length and above it tells nothing.
+    return [saving for saving in found if not (saving.at_most and (saving.fraction or 0) <= 0)]
 
 
 def _reach(target: Point, line: str, curve: np.ndarray, quality: float) -> Saving:

@@ -87,7 +87,7 @@ def savings_table(results: Results) -> Table:
         needs, saved = "not reached", "n/a"
         if saving.fraction is not None:
             needs = f"{'≤ ' * saving.at_most}{saving.bits:.0f}"
-            saved = f"{'≥ ' * saving.at_most}{saving.fraction:.0%}"
+            saved = f"{'≥ ' * saving.at_most}{saving.fraction:z.0%}"
         quality = f"{saving.target.metrics[results.metric].mean:.{metric.digits}f}"
         conditions = _conditions(saving.target, axes)
         rows.append([saving.line, saving.target.line, *conditions, quality, needs, saved])

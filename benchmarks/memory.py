@@ -1,0 +1,50 @@
+"""Peak memory on large sets, each job in a process of its own: `python -m benchmarks.memory`."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+import torch
+
+import csifeed as cf
+from benchmarks.timing import peak_megabytes
+
+# 182,000 indoor channels are 4 GB.
+COMMANDS = [
+    "simulate indoor --samples 182000 --out train.h5",
+    "train train.h5 --bits 512 --light true --minutes 1 --out model",
+    "encode model train.h5 --out reports",
+    "evaluate model --data train.h5 --allow-trained",
+]
+
+
+def in_memory(name: str) -> None:
+    channels = cf.simulate("indoor", 2000)
+    scheme = cf.train(channels, name, bits=512, steps=1)
+    observation = torch.cat([channels.h] * 50)
+    before = peak_megabytes()
+    report = scheme.encode(observation)
+    output = (report.nbytes + scheme.decode(report).mean.nbytes) / 1e6
+    print(
+        f"{name}, 100,000 channels: {peak_megabytes() - before - output:.0f} MB beyond input and output"
+    )
+
+
+def main() -> None:
+    subprocess.run([sys.executable, "-m", "benchmarks.memory", "scenet"], check=True)
+    with tempfile.TemporaryDirectory() as folder:
+        for command in COMMANDS:
+            start = time.perf_counter()
+            arguments = [sys.executable, "-m", "csifeed", *command.split()]
+            process = subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL)
+            _, status, usage = os.wait4(process.pid, 0)
+            if status:
+                sys.exit(f"csifeed {command} failed")
+            seconds = time.perf_counter() - start
+            print(f"csifeed {command}: {peak_megabytes(usage):.0f} MB, {seconds:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    in_memory(sys.argv[1]) if sys.argv[1:] else main()

@@ -1,0 +1,62 @@
+"""Files of every released format version must open for good. Add golden files; never remake one."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import csifeed as cf
+from csifeed.storage.formats import MODEL, Format
+from csifeed.storage.tensor_file import read_tensors, write_tensors
+
+GOLDEN = Path(__file__).parents[1] / "golden"
+
+
+@pytest.mark.parametrize("model", sorted(GOLDEN.glob("*.safetensors")), ids=lambda path: path.stem)
+def test_golden_reports_decode_to_the_same_belief(model):
+    scheme, expected = cf.load_scheme(model), np.load(GOLDEN / "beliefs.npz")
+    file = cf.ReportFile.load(model.with_suffix(".reports"), scheme)
+    belief = scheme.decode(file.reports(), file.snr_db)
+    np.testing.assert_allclose(belief.mean, expected[f"{model.stem}/mean"], atol=2e-4)
+    np.testing.assert_allclose(belief.covariance(), expected[f"{model.stem}/covariance"], atol=2e-4)
+
+
+def test_golden_channels_and_results_open(tmp_path):
+    channels = cf.load_channels(GOLDEN / "channels.h5")
+    np.testing.assert_allclose(
+        channels.unscale(channels.h).ravel(), np.arange(1, 25) * (1 + 2j), rtol=1e-6
+    )
+    assert (str(channels.array), channels.groups.tolist()) == ("2x2", [0, 0, 1])
+    results = cf.Results.load(GOLDEN / "results.json")
+    assert [point.label for point in results.points] == ["pca", "pca #2", "perfect CSI"]
+    assert "Sum-rate at 16 bits" in results.save(tmp_path).read_text()
+
+
+def test_a_lazy_conjugate_survives_and_a_newer_version_is_refused(tmp_path):
+    values = torch.tensor([1 + 2j]).conj()
+    write_tensors(tmp_path / "a", MODEL, {}, {"x": values}, force=False)
+    assert read_tensors(tmp_path / "a", MODEL)[1]["x"].tolist() == [1 - 2j]
+    write_tensors(tmp_path / "b", Format(MODEL.name, MODEL.version + 1), {}, {}, force=False)
+    with pytest.raises(cf.CsifeedError, match="upgrade csifeed"):
+        cf.load_scheme(tmp_path / "b")
+
+
+OPENERS = {
+    "pca.safetensors": lambda path: cf.load_scheme(path).fingerprint,
+    "pca.reports": lambda path: cf.ReportFile.load(path).reports().tolist(),
+    "channels.h5": lambda path: (c := cf.load_channels(path)).unscale(c.h).tolist(),
+}
+
+
+@pytest.mark.parametrize("name", OPENERS)
+@given(st.floats(0, 1, exclude_max=True), st.integers(1, 255))
+def test_an_altered_byte_is_refused_or_changes_nothing(tmp_path_factory, name, place, change):
+    data = bytearray((GOLDEN / name).read_bytes())
+    data[int(place * len(data))] ^= change
+    (path := tmp_path_factory.mktemp("altered") / name).write_bytes(data)
+    with contextlib.suppress(cf.CsifeedError):
+        assert OPENERS[name](path) == OPENERS[name](GOLDEN / name)
