@@ -1,5 +1,6 @@
 """The command line. Each command imports the library on use, so that `--help` answers at once."""
 
+import io
 import logging
 import os
 import sys
@@ -50,4 +51,6 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # tables have signs that some consoles lack
     sys.exit(run())

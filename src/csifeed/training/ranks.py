@@ -1,5 +1,6 @@
 """Data-parallel training across the processes that `torchrun` starts. Alone, all is a no-op."""
 
+import atexit
 import os
 from collections.abc import Iterable
 
@@ -17,6 +18,7 @@ def join(device: torch.device) -> torch.device:
         torch.cuda.set_device(device)
     if not dist.is_initialized():
         dist.init_process_group()
+        atexit.register(dist.destroy_process_group)
     return device
 
 
