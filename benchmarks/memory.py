@@ -27,9 +27,8 @@ def in_memory(name: str) -> None:
     before = peak_megabytes()
     report = scheme.encode(observation)
     output = (report.nbytes + scheme.decode(report).mean.nbytes) / 1e6
-    print(
-        f"{name}, 100,000 channels: {peak_megabytes() - before - output:.0f} MB beyond input and output"
-    )
+    beyond = peak_megabytes() - before - output
+    print(f"{name}, 100,000 channels: {beyond:.0f} MB beyond input and output")
 
 
 def main() -> None:

@@ -21,7 +21,8 @@ def prepared(tmp_path_factory, small):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         for command in (
-            "import site.mat --axes subcarrier,antenna,sample --array 2x2 --out train.h5 --test-out test.h5 --blocks 10",
+            "import site.mat --axes subcarrier,antenna,sample --array 2x2 "
+            "--out train.h5 --test-out test.h5 --blocks 10",
             "train train.h5 pca --bits 512 1024 --value-bits 6 --out model",
             "train train.h5 --scheme pca --bits 1024 --out other",
             "encode model test.h5 --bits 1024 --out reports",
@@ -144,7 +145,8 @@ def test_recipes_can_be_copied(run):
 
 
 def test_help_imports_no_heavy_library():
-    code = "import sys, csifeed.cli as c; c.run(['train', '--help']); assert not {'torch', 'numpy'} & set(sys.modules)"
+    code = "import sys, csifeed.cli as c; c.run(['train', '--help'])\n"
+    code += "assert not {'torch', 'numpy'} & set(sys.modules)"
     assert (
         "--pilots"
         in subprocess.run(

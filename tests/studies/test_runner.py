@@ -116,7 +116,8 @@ def test_after_kill_9_two_runs_share_the_cache_and_go_on(study):
     edit(study, "seeds = [0, 1]", "seeds = 0")
     edit(study, "steps = 5", "steps = 250")
     folder = study.parent
-    eager = "import csifeed.training.checkpoint as c, csifeed.cli as m; c.SECONDS_BETWEEN = 0.05; m.main()"
+    eager = "import csifeed.training.checkpoint as c, csifeed.cli as m\n"
+    eager += "c.SECONDS_BETWEEN = 0.05; m.main()"
 
     def start(out):
         command = [
@@ -201,7 +202,8 @@ def test_an_entry_point_names_a_scheme_in_a_study(study, monkeypatch):
     (info / "entry_points.txt").write_text("[csifeed.schemes]\nlinear = my_plugin:Linear\n")
     (study.parent / "my_plugin.py").write_text(
         "import csifeed as cf\nfrom torch import nn\n"
-        "Linear = cf.autoencoder(nn.Sequential(nn.Flatten(), nn.Linear(16, 6)), nn.Linear(6, 16), 'linear')\n"
+        "encoder = nn.Sequential(nn.Flatten(), nn.Linear(16, 6))\n"
+        "Linear = cf.autoencoder(encoder, nn.Linear(6, 16), 'linear')\n"
     )
     monkeypatch.syspath_prepend(study.parent)
     study.write_text(
@@ -225,7 +227,8 @@ def test_an_entry_point_names_a_scheme_in_a_study(study, monkeypatch):
         ("[link]", "[link", "not valid TOML"),
         (
             '"=1+1"',
-            '"<b>x</b> $a_b$"\nprecoders = "rzf"\n[[schemes]]\nname = "vqvae-i"\nlabel = "<b>x</b> $a_b$"',
+            '"<b>x</b> $a_b$"\nprecoders = "rzf"\n[[schemes]]\n'
+            'name = "vqvae-i"\nlabel = "<b>x</b> $a_b$"',
             "share the label",
         ),
     ],

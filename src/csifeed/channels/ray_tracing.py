@@ -24,7 +24,10 @@ log = logging.getLogger(__name__)
 
 USERS_AT_ONCE = 100
 OLDEST_LLVM = 16
-_PROBE = "import drjit as d; print(99 if d.has_backend(d.JitBackend.CUDA) else d.detail.llvm_version()[0])"
+_PROBE = """
+import drjit
+print(99 if drjit.has_backend(drjit.JitBackend.CUDA) else drjit.detail.llvm_version()[0])
+"""
 
 
 def trace_channels(site: Site, samples: int, generator: torch.Generator) -> Channels:
@@ -34,7 +37,8 @@ def trace_channels(site: Site, samples: int, generator: torch.Generator) -> Chan
     with torch.random.fork_rng(devices=[]):
         from sionna import rt
     scene = _load_scene(rt, site)
-    solver, found, dropped = rt.PathSolver(deterministic=True), [], 0
+    solver, dropped = rt.PathSolver(deterministic=True), 0
+    found: list[np.ndarray] = []
     with progress_bar(f"tracing {site.scene}") as advance:
         while (done := sum(map(len, found))) < samples:
             if dropped >= 5 * USERS_AT_ONCE and done < dropped / 100:
@@ -52,8 +56,13 @@ def trace_channels(site: Site, samples: int, generator: torch.Generator) -> Chan
             dropped += USERS_AT_ONCE
             advance(done / samples)
     log.info("left out %d of %d users that have no path", dropped - done, dropped)
-    grid = {"carrier_hz": site.carrier_hz, "spacing_hz": site.spacing_hz}
-    return Channels(np.concat(found)[:samples], array=site.array, normalize=site.normalize, **grid)
+    return Channels(
+        np.concat(found)[:samples],
+        array=site.array,
+        normalize=site.normalize,
+        carrier_hz=site.carrier_hz,
+        spacing_hz=site.spacing_hz,
+    )
 
 
 def _check_backend() -> None:
@@ -65,9 +74,10 @@ def _check_backend() -> None:
     )
     version = int(probe.stdout.split()[-1]) if probe.returncode == 0 else -1
     if version < OLDEST_LLVM:
+        found = version if version > 0 else "none"
         raise CsifeedError(
-            f"ray tracing needs LLVM {OLDEST_LLVM} or newer, and found {version if version > 0 else 'none'}; "
-            "install it (Debian: apt install libllvm19), and set DRJIT_LIBLLVM_PATH if it is not found"
+            f"ray tracing needs LLVM {OLDEST_LLVM} or newer, and found {found}; install it "
+            "(Debian: apt install libllvm19), and set DRJIT_LIBLLVM_PATH if it is not found"
         )
 
 
