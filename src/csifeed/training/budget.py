@@ -39,8 +39,11 @@ class Budget:
         return self.deadline is not None and time.monotonic() >= self.deadline
 
     def rounds(self, usual: int) -> int:
-        """How often to repeat a step that takes no gradient: as usual, unless `steps` is fewer."""
-        return usual if self.steps is None else max(1, min(usual, self.steps))
+        """How often to repeat a stage outside the loop: as usual, unless `steps` is fewer.
+
+        `steps=0` asks for a whole warm start and no training, so it caps nothing.
+        """
+        return min(usual, self.steps or usual)
 
     def at_most(self, steps: int) -> Self:
         """For a stage that gains nothing from more `steps`; it still ends at the deadline."""
