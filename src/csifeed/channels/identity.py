@@ -19,9 +19,9 @@ def row_keys(channels: Channels) -> Tensor:
     entries = channels.layout.entries
     probed = torch.linspace(0, entries - 1, min(entries, PROBED_ENTRIES)).long()
     multipliers = np.random.SeedSequence(0).generate_state(2 * len(probed), np.uint64) | 1
-    keys = []
+    keys = bytearray()
     for batch in channels.batches():
         values = torch.view_as_real(batch.flatten(1)[:, probed]).flatten(1).double()
         rounded = (LEVELS * values / values.abs().amax(1, keepdim=True).clamp_min(TINY)).round()
-        keys.append(rounded.long().numpy().view(np.uint64) @ multipliers)
-    return torch.from_numpy(np.concat(keys).view(np.int64))
+        keys += (rounded.long().numpy().view(np.uint64) @ multipliers).tobytes()
+    return torch.from_numpy(np.frombuffer(keys, np.int64))

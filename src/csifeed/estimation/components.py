@@ -1,6 +1,7 @@
 """A mixture over directions: its components' transforms, and choosing among them."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -41,9 +42,11 @@ class Components(Deriving):
         It is the negative log-likelihood under the component plus noise at the water level.
         """
         costs = torch.empty(len(directions), len(self), device=directions.device)
-        for snr_class in classes.unique().tolist():
-            offsets, precisions = self.derived(snr_class, lambda c=snr_class: self._quadratic(c))  # type: ignore[misc]
-            for rows in (classes == snr_class).nonzero()[:, 0].split(self._batch):
+        ordered, order = classes.sort(stable=True)
+        present, counts = ordered.unique_consecutive(return_counts=True)
+        for snr_class, members in zip(present.tolist(), order.split(counts.tolist()), strict=True):
+            offsets, precisions = self.derived(snr_class, partial(self._quadratic, snr_class))
+            for rows in members.split(self._batch):
                 costs[rows] = torch.addmm(offsets, outer_features(directions[rows]), precisions.T)
         return costs
 

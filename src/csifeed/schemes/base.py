@@ -158,7 +158,8 @@ class Scheme(nn.Module, ABC):
             batch = y[rows].to(self.device, torch.complex64).resolve_conj()
             if not torch.view_as_real(batch).abs().max() < 1e15:
                 raise CsifeedError("the observation holds NaN, infinite or huge (over 1e15) values")
-            message = self._encode(batch, bits, snr_db)
+            with torch.inference_mode():  # spares each of many small operations some bookkeeping
+                message = self._encode(batch, bits, snr_db)
             reports[rows, : message.shape[1]] = message
         return reports
 

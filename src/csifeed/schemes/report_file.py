@@ -26,11 +26,13 @@ class ReportFile:
     @classmethod
     def of(cls, scheme: Scheme, batches: Iterable[Tensor], snr_db: float | None = None) -> Self:
         """From batches of reports, as `scheme.encode` gives them."""
-        packed = []
+        # One growing buffer: small arrays kept between large batches would fragment the heap.
+        packed = bytearray()
         for batch in batches:
             bits = scheme.check_rate(batch.shape[1])
-            packed.append(torch.from_numpy(np.packbits(batch.cpu().numpy(), axis=1)))
-        return cls(torch.cat(packed), bits, snr_db, scheme.name, scheme.fingerprint)
+            packed += np.packbits(batch.cpu().numpy(), axis=1).tobytes()
+        rows = torch.frombuffer(packed, dtype=torch.uint8).view(-1, -(-bits // 8))
+        return cls(rows, bits, snr_db, scheme.name, scheme.fingerprint)
 
     @classmethod
     def load(cls, path: PathLike, scheme: Scheme | None = None) -> Self:

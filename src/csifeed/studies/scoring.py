@@ -1,5 +1,6 @@
 """One scheme under one condition: its metrics on each block of test channels."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Literal
 
@@ -67,11 +68,12 @@ def score(
         groups = draw_groups(blocks, condition.users, condition.groups, condition.seed)
         antennas, subcarriers = test.layout.shape
         size = rows_per_batch(condition.users * antennas * max(antennas, subcarriers), 2**22)
-        rates = [
-            _group_rates(believe(rows.flatten()), test, rows, precoder, condition, device)
-            for rows in torch.cat(groups).split(size)
-        ]
-        parts = torch.cat(rates).double().split([len(part) for part in groups])
+        members = torch.cat(groups)
+        rates = torch.empty(len(members), dtype=torch.float64)
+        for rows, found in zip(members.split(size), rates.split(size), strict=True):
+            belief = believe(rows.flatten())
+            found.copy_(_group_rates(belief, test, rows, precoder, condition, device))
+        parts = rates.split([len(part) for part in groups])
         means = {"sum_rate": [part.mean().item() for part in parts], **means}
     if not torch.tensor(list(means.values())).isfinite().all():
         raise CsifeedError("the estimates hold NaN or infinite values")
@@ -97,12 +99,14 @@ def _run_feedback(
         def believe(rows: Tensor) -> Belief:
             return source.decode(file.reports(rows), snr_db)
 
-    parts = []
+    # Filled in place: small results kept between large batches would fragment the heap.
+    metrics: dict[str, Tensor] = defaultdict(lambda: torch.empty(len(test)))
     for rows in torch.arange(len(test)).split(rows_per_batch(test.layout.entries)):
         h = test.read(rows)
         window = source.truncate(h) if isinstance(source, Scheme) else None
-        parts.append(_channel_metrics(h, believe(rows), window))
-    return believe, {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        for name, values in _channel_metrics(h, believe(rows), window).items():
+            metrics[name][rows] = values
+    return believe, metrics
 
 
 def _channel_metrics(h: Tensor, belief: Belief, window: Tensor | None) -> dict[str, Tensor]:

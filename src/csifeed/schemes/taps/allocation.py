@@ -1,6 +1,7 @@
 """Spending a budget: the step, the number of taps and every rounding, for the least error."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
@@ -13,14 +14,19 @@ TAP_OVERHEAD_BITS = 14
 PRICE_ROUNDS, PRICE_OCTAVES = 6, 4.0
 
 
+@lru_cache(maxsize=8)
+def _tap_bits(antennas: int, device: torch.device) -> Tensor:
+    """About the bits of a tap whose energy lies each whole number of octaves above the water."""
+    spectrum = torch.logspace(0, -4, antennas, device=device)
+    depths = torch.arange(32, device=device)[:, None]
+    bits = (depths + (spectrum / spectrum.sum()).log2()).clamp_min(0).sum(1)
+    return 1.15 * (bits + TAP_OVERHEAD_BITS) * (bits > 6)
+
+
 def water_levels(energies: Tensor, antennas: int, bits: Tensor | int) -> Tensor:
     """A first guess at log2 of the water level `[sample]`, from the taps' energies alone."""
-    spectrum = torch.logspace(0, -4, antennas, device=energies.device)
-    logs = energies.clamp_min(TINY).log2()
-    depths = torch.arange(0.0, 32.0, device=energies.device)
-    # The bits of a tap whose energy lies each whole number of octaves above the water.
-    curve = (depths[:, None] + (spectrum / spectrum.sum()).log2()).clamp_min(0).sum(1)
-    curve = 1.15 * (curve + TAP_OVERHEAD_BITS) * (curve > 6)
+    logs, curve = energies.clamp_min(TINY).log2(), _tap_bits(antennas, energies.device)
+    depths = torch.arange(len(curve), device=energies.device)
     heights = (logs - logs[:, :1])[:, None] + depths[:, None]
     totals = curve[heights.round().clamp(0, len(depths) - 1).long()].sum(2)
     return logs[:, 0] - (totals <= torch.as_tensor(bits).to(totals).view(-1, 1)).sum(1) + 0.5

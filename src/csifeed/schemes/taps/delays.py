@@ -1,9 +1,10 @@
 """Choosing a channel's own delays, and the orthonormal frequency basis that they span."""
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 
-from csifeed.array import fourier
 from csifeed.tensors import power, unit
 
 # A delay is passed over when the chosen ones explain all but this share of it.
@@ -27,7 +28,7 @@ def pursue(h: Tensor, grid: int, taps: int) -> Tensor:
     if subcarriers == 1:
         return torch.zeros(samples, 1, dtype=torch.long, device=h.device)
     h = unit(h, (1, 2))
-    roots = fourier(torch.tensor(-1 / grid, device=h.device), grid) / subcarriers**0.5
+    roots = (_roots(grid, h.device) / subcarriers**0.5).to(h.dtype)
     ramp = torch.arange(subcarriers, device=h.device)
     energies = _delay_energies(h, grid)
     novelty = torch.ones_like(energies)
@@ -56,6 +57,14 @@ def pursue(h: Tensor, grid: int, taps: int) -> Tensor:
     return torch.cat(delays, 1)
 
 
+@lru_cache(maxsize=8)
+def _roots(grid: int, device: torch.device) -> Tensor:
+    """exp(-2 pi j n / grid) in double precision."""
+    return torch.exp(
+        torch.arange(grid, dtype=torch.float64, device=device) * (-2j * torch.pi / grid)
+    )
+
+
 def _delay_energies(h: Tensor, grid: int) -> Tensor:
     """The energy at each delay, summed over antennas, by way of the short autocorrelation."""
     subcarriers = h.shape[2]
@@ -71,8 +80,7 @@ def delay_basis(delays: Tensor, grid: int, subcarriers: int) -> Tensor:
 
     Close delays are ill-conditioned, so this is done in double precision, alike at both ends.
     """
-    turns = torch.arange(grid, dtype=torch.float64, device=delays.device) / grid
     ramp = torch.arange(subcarriers, device=delays.device)
-    atoms = torch.exp(-2j * torch.pi * turns)[delays[..., None] * ramp % grid]
+    atoms = _roots(grid, delays.device)[delays[..., None] * ramp % grid]
     q, r = torch.linalg.qr(atoms.mT)
     return (q * (r.diagonal(dim1=1, dim2=2) + 1e-300).sgn()[:, None]).mT.to(torch.complex64)

@@ -197,11 +197,14 @@ class InstantaneousVqVae(FloatAutoencoder):
         sizes = [(settings.latent or max(1, bits // width), width) for width in widths]
         largest_fitting([latent * width for latent, width in sizes], bits, cls.name)
         fitting = [(latent, width) for latent, width in sizes if latent * width <= bits]
-        # The fullest report wins; among nearly full ones, a latent as long as the observation.
         natural = 1.5 * (settings.pilots or layout.array.antennas)
-        latent, width = min(
-            fitting, key=lambda s: abs(s[0] / natural - 1) + 5 * (1 - s[0] * s[1] / bits)
-        )
+
+        def drawback(size: tuple[int, int]) -> float:
+            """Unused bits, a latent unlike the observation in length, and one-bit values."""
+            latent, width = size
+            return 5 * (1 - latent * width / bits) + abs(latent / natural - 1) + 0.2 * (width == 1)
+
+        latent, width = min(fitting, key=drawback)
         return settings.replace(latent=latent, levels=2**width, bits=(bits,))
 
     def _bottleneck(self, latent: Tensor) -> tuple[Tensor, Tensor | float]:
