@@ -26,14 +26,20 @@ def demo(
     force: Force = False,
     as_json: Json = False,
 ) -> int:
-    """Simulate, train and compare in a few minutes, and write a report page.
+    """Simulate, train and compare in a few minutes, wideband and then multi-user, with a page each.
 
     Parameters
     ----------
     out: Path
         The folder to write into.
     """
-    return run(RECIPES / "demo.toml", out=out, device=device, force=force, as_json=as_json)
+    status = 0
+    if not as_json:  # machines get one document
+        status = run(
+            RECIPES / "demo-wideband.toml", out=out / "wideband", device=device, force=force
+        )
+        print()
+    return status | run(RECIPES / "demo.toml", out=out, device=device, force=force, as_json=as_json)
 
 
 def evaluate(
