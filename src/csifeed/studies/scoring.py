@@ -12,6 +12,7 @@ from csifeed import precoding
 from csifeed.belief import Belief
 from csifeed.channels.dataset import Channels
 from csifeed.errors import CsifeedError, Record
+from csifeed.estimation.pilots import noise_variance
 from csifeed.metrics import error_ratios, squared_cosines, sum_rate
 from csifeed.schemes.base import Scheme
 from csifeed.schemes.report_file import ReportFile
@@ -131,7 +132,7 @@ def _group_rates(
 ) -> Tensor:
     """Each group's sum-rate over the band. A subband's precoder is made for its centre."""
     assert condition.snr_db is not None
-    noise = 10 ** (-condition.snr_db / 10)
+    noise = noise_variance(condition.snr_db)
     h = test.read(rows.flatten()).to(device).unflatten(0, rows.shape).movedim(-1, 0)
     mean = belief.mean.to(device).unflatten(0, rows.shape).movedim(-1, 0)
     width = condition.subband or -(-len(h) // MOST_SUBBANDS)

@@ -63,9 +63,8 @@ class PilotMixture(Scheme):
             raise CsifeedError(
                 f"{cls.name} serves at most {MOST_RATES} report lengths on one subcarrier"
             )
-        h = training.gather(lambda h: h[..., :: max(1, h.shape[2] // 4)], limit=200_000).mT.flatten(
-            0, 1
-        )
+        stride = max(1, training.layout.subcarriers // 4)
+        h = training.gather(lambda h: h[..., ::stride], limit=200_000).mT.flatten(0, 1)
         h = h[torch.randperm(len(h), generator=seeded(budget.seed))].to(budget.device)
         if settings.pilot_rows == "learned":
             pilots = eigen_pilots(h, settings.pilots)

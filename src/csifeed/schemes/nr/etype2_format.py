@@ -103,11 +103,6 @@ class Format:
             *[1] * (2 * self.beams * self.delays),  # i_{1,7,1}
         ]
 
-    @property
-    def count_bits(self) -> int:
-        """What K^NZ would add in CSI part 1 (TS 38.212 Table 6.3.2.1.2-8), with rank 1 only."""
-        return width_of(self.nonzero)
-
     def write(self, rotation: Tensor, beams: Tensor, layer: Layer) -> Tensor:
         """`rotation` is [q1 q2]; `beams` holds n = N1 n2 + n1 in ascending order."""
         delays = layer.delays[:, 1:]

@@ -81,9 +81,8 @@ class TapCoder(nn.Module):
             return mean, errors.covariance
         # Every subband has the same norm, which its mean and its error must share.
         scale = self.array.antennas / (energy(mean, 1) + errors.energies()).clamp_min(TINY)
-        return mean * scale.sqrt()[
-            :, None
-        ], lambda f: errors.covariance(f) * scale[:, f, None, None]
+        mean = mean * scale.sqrt()[:, None]
+        return mean, lambda f: errors.covariance(f) * scale[:, f, None, None]
 
     def describe(self, h: Tensor, bits: int, noise: float, margin: float = 0.0) -> Message:
         """The best message that is found within `bits - margin`."""

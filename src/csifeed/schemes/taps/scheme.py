@@ -9,6 +9,7 @@ from torch import Tensor
 from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
 from csifeed.errors import CsifeedError
+from csifeed.estimation.pilots import noise_variance
 from csifeed.schemes.base import Cost, Covariance, Scheme, Settings
 from csifeed.schemes.taps.coder import Structure, TapCoder
 from csifeed.schemes.taps.cost import coder_cost
@@ -65,7 +66,7 @@ class TapMixture(Scheme):
 
 
 def known_noise(snr_db: float | None) -> float:
-    return 0.0 if snr_db is None else 10 ** (-snr_db / 10)
+    return 0.0 if snr_db is None else noise_variance(snr_db)
 
 
 def check_rates(rates: tuple[int, ...], name: str) -> tuple[int, ...]:
