@@ -115,3 +115,11 @@ def test_observation_noise_has_the_stated_variance(trained):
     assert noise.abs().square().mean() == pytest.approx(0.1, rel=0.1)
     torch.testing.assert_close(scheme.pilot_matrix.norm(dim=1), torch.ones(4))
     torch.testing.assert_close(scheme.observe(test.h), scheme.pilot_matrix @ test.h)
+
+
+def test_a_set_that_was_scaled_apart_is_observed_on_the_models_scale(small):
+    raw = 1e-6 * small("narrow")[0].h
+    training, stronger = cf.Channels(raw, array="2x4"), cf.Channels(3 * raw[:20], array="2x4")
+    scheme = cf.train(training, "pca", bits=32)
+    torch.testing.assert_close(scheme.observe(stronger), 3 * training.h[:20])
+    assert next(scheme.reports(stronger)).equal(scheme.encode(scheme.observe(stronger)))

@@ -134,8 +134,7 @@ class Scheme(nn.Module, ABC):
         The noise has variance 10^(-snr_db/10) per entry; `snr_db=None` adds none.
         """
         if isinstance(h, Channels):
-            self.layout.check_serves(h.layout)
-            h = h.h
+            h = h.scaled_like(self.layout).h
         y = _checked(h, self.layout.shape, "channels [sample, antenna, subcarrier]", snr_db)
         y = y[..., :: self.pilot_spacing].to(self.device, torch.complex64)
         if self.pilot_matrix is not None:
@@ -188,8 +187,7 @@ class Scheme(nn.Module, ABC):
         seed: int = 0,
     ) -> Iterator[Tensor]:
         """Observe and encode a set of any size, batch by batch."""
-        self.layout.check_serves(channels.layout)
-        for number, h in enumerate(channels.batches()):
+        for number, h in enumerate(channels.scaled_like(self.layout).batches()):
             yield self.encode(self.observe(h, snr_db, seed * 2**32 + number), bits, snr_db)
 
     def check_rate(self, bits: int | None) -> int:
