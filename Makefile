@@ -17,11 +17,8 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks.precoders
-	$(BIN)/python -m benchmarks.simulation
+	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.scenet_training
-	$(BIN)/python -m benchmarks.schemes
-	$(BIN)/python -m benchmarks.schemes --shapes
 	$(BIN)/python -m benchmarks.memory
 
 $(READY): pyproject.toml constraints.txt

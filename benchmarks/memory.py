@@ -1,15 +1,14 @@
 """Peak memory on large sets, each job in a process of its own: `python -m benchmarks.memory`."""
 
-import os
+import contextlib
 import subprocess
 import sys
 import tempfile
-import time
 
 import torch
 
 import csifeed as cf
-from benchmarks.timing import peak_megabytes
+from benchmarks.timing import peak_megabytes, timed_command
 
 # 182,000 indoor channels are 4 GB.
 COMMANDS = [
@@ -33,16 +32,10 @@ def in_memory(name: str) -> None:
 
 def main() -> None:
     subprocess.run([sys.executable, "-m", "benchmarks.memory", "scenet"], check=True)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for command in COMMANDS:
-            start = time.perf_counter()
-            arguments = [sys.executable, "-m", "csifeed", *command.split()]
-            process = subprocess.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(process.pid, 0)
-            if status:
-                sys.exit(f"csifeed {command} failed")
-            seconds = time.perf_counter() - start
-            print(f"csifeed {command}: {peak_megabytes(usage):.0f} MB, {seconds:.0f} s", flush=True)
+            seconds, megabytes = timed_command(command)
+            print(f"csifeed {command}: {megabytes:.0f} MB, {seconds:.0f} s", flush=True)
 
 
 if __name__ == "__main__":

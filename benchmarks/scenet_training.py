@@ -48,9 +48,7 @@ def main() -> None:
     print("batch  csifeed/s  literal/s  speed-up")
     for batch in (32, 200):  # ours, and the paper's
         x = torch.randn(batch, 2, 32, 32)
-        fast, slow = (
-            timed(partial(step, n, x), 1000 // batch)[0] for n in (ours, literal_twin(codec))
-        )
+        fast, slow = (timed(partial(step, n, x), 5)[0] for n in (ours, literal_twin(codec)))
         print(f"{batch:5} {batch / fast:10.0f} {batch / slow:10.0f} {slow / fast:8.1f}x")
 
 

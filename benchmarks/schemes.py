@@ -1,61 +1,82 @@
-"""Each scheme's encoding and decoding, alone and in bulk: `python -m benchmarks.schemes`.
+"""Each scheme's training, encoding and decoding, beside the classical scheme for the same data."""
 
-With `--shapes`, the default schemes on arrays and grids that nothing was tuned to.
-"""
-
-import sys
-from functools import cache, partial
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import csifeed as cf
-from benchmarks.timing import timed
+from benchmarks.inputs import (
+    NARROW_SHAPES,
+    NR_SHAPES,
+    WIDE_SHAPES,
+    data_file,
+    in_memory,
+    make_data,
+    options,
+)
+from benchmarks.job import SIZES, Job, apart
 
-USUAL = [
-    ("indoor", "tap-mixture", {"bits": 512}),
-    ("outdoor", "tap-mixture", {"bits": 512}),
-    ("outdoor", "tap-mixture", {"bits": 512, "light": True}),
-    *(("indoor", name, {"bits": 512, "steps": 1}) for name in ("scenet", "csinet", "crnet", "pca")),
-    *(("nr-uma", "etype2", {"combination": number}) for number in (1, 6)),
-    ("nr-uma", "type1", {}),
-    *(
-        ("umi", name, {"bits": 40, "pilots": 8, "steps": 5})
-        for name in ("pilot-mixture", "vqvae-s", "dft")
-    ),
+# A fit's fixed costs and its growth with the data show in a few steps.
+STEPS = 10
+FEWEST_TO_TRAIN = 20
+FEW_PILOTS = {"bits": 40, "pilots": 8}
+# In each list the classical scheme comes first, as the others' baseline.
+NARROW = [
+    *((name, FEW_PILOTS) for name in ("dft", "pilot-mixture", "vqvae-s", "vqvae-i")),
+    *(("ae", {"pilots": 8}), ("lloyd", {"bits": 40}), ("tap-mixture", {"bits": 40})),
 ]
-SHAPES = [("2x4", 1), ("6x8", 1), ("16x16", 1), ("2x4", 1024), ("6x8", 50), ("16x16", 50)]
+WIDE = [
+    *((name, {"bits": 512}) for name in ("pca", "tap-mixture", "csinet", "crnet")),
+    *((name, {"bits": 2048}) for name in ("scenet", "scenet-dense", "csinet-sm", "csinet-pm")),
+    ("pilot-mixture", {"bits": 256, "pilots": 8}),
+]
+NR = [("etype2", {"bits": 111}), ("type1", {}), ("transformer", {"bits": 112})]
+NR += [("tap-mixture", {"bits": 111})]
+SHAPE_SIZES = {"usual": 1000}
 
 
-@cache
-def channels(preset: str) -> cf.Channels:
-    return cf.simulate(preset, 22_000)
+def usual_jobs() -> Iterator[Job]:
+    for data, schemes in (("umi", NARROW), ("outdoor", WIDE), ("nr-uma", NR)):
+        yield from _jobs(data, schemes, SIZES)
 
 
-def row(
-    title: str, training: cf.Channels, test: cf.Channels, name: str | None, settings: Any
-) -> None:
-    fitting, scheme = timed(partial(cf.train, training, name, **settings), repeats=1)
-    observation, cells = scheme.observe(test), []
-    for rows, repeats in ((1, 20), (len(test) // 10, 2), (len(test), 1)):
-        encoding, report = timed(partial(scheme.encode, observation[:rows]), repeats)
-        decoding, _ = timed(partial(scheme.decode, report), repeats)
-        cells += [
-            f"{1e3 * t:9.2f}" if rows == 1 else f"{rows / t:9.0f}" for t in (encoding, decoding)
-        ]
-    print(f"{title:12} {scheme.label:22} {scheme.rates[0]:5} {fitting:6.0f}", *cells, flush=True)
+def shape_jobs() -> Iterator[Job]:
+    for shapes, schemes in ((NARROW_SHAPES, NARROW), (WIDE_SHAPES, WIDE), (NR_SHAPES, NR)):
+        for data in shapes:
+            yield from _jobs(data, schemes, SHAPE_SIZES)
 
 
-def main() -> None:
-    print(f"{'':48} {'one report, ms':>19} {'a tenth, per s':>19} {'all, per s':>19}")
-    print(f"{'data':12} {'scheme':22} {'bits':>5} {'fit, s':>6}", *["   encode    decode"] * 3)
-    if "--shapes" not in sys.argv:
-        for preset, name, settings in USUAL:
-            row(preset, channels(preset)[2000:], channels(preset)[:2000], name, settings)
-        return
-    for array, subcarriers in SHAPES:
-        data = cf.simulate("umi", 3000, array=array, subcarriers=subcarriers, spacing_hz=60e3)
-        for settings in ({"bits": 256}, {"bits": 40, "pilots": 6}):
-            row(f"{array}, {subcarriers}", data[1000:], data[:1000], None, settings | {"steps": 10})
+def _jobs(data: str, schemes: list[tuple[str, Any]], sizes: dict[str, int]) -> Iterator[Job]:
+    training_sizes = {name: max(size, FEWEST_TO_TRAIN) for name, size in sizes.items()}
+    apart(make_data, data, [*sizes.values(), *training_sizes.values()])
+    channels = data_file(data, "{size}")
+    for name, settings in schemes:
+        # The commands leave the files that the next step reads.
+        stem, settings = f"{data}-{name}", settings | {"steps": STEPS}
+        model, reports = f"{stem}-{sizes['usual']}.model", f"{stem}-{{size}}.reports"
+        steps = {
+            "train": (
+                partial(_training, data, name, settings),
+                f"{channels} {name} {options(settings)} --out {stem}-{{size}}.model",
+            ),
+            "encode": (partial(_encoding, model, data), f"{model} {channels} --out {reports}"),
+            "decode": (partial(_decoding, model, reports), f"{model} {reports} --out decoded.npy"),
+        }
+        for step, (prepare, arguments) in steps.items():
+            used = training_sizes if step == "train" else sizes
+            command = f"{step} {arguments} --force"
+            yield Job(step, name, data, prepare, command, used, rival=schemes[0][0])
 
 
-if __name__ == "__main__":
-    main()
+def _training(data: str, name: str, settings: dict[str, Any], size: int) -> partial:
+    return partial(cf.train, in_memory(data, size), name, **settings)
+
+
+def _encoding(model: str, data: str, size: int) -> partial:
+    scheme = cf.load_scheme(model)
+    return partial(scheme.encode, scheme.observe(in_memory(data, size)))
+
+
+def _decoding(model: str, reports: str, size: int) -> partial:
+    file = cf.ReportFile.load(reports.format(size=size))
+    return partial(cf.load_scheme(model).decode, file.reports())
