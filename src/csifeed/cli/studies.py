@@ -209,14 +209,18 @@ def reproduce(
 
 
 def _show(results: "Results", page: Path | None, as_json: bool) -> None:
-    from csifeed.studies.tables import as_text, main_table, savings_table
+    from csifeed.studies.answer import answer
+    from csifeed.studies.table_formats import as_text
+    from csifeed.studies.tables import main_table, savings_table, target_table
 
     if as_json:
         print(results.to_json(indent=None))
         return
     print(as_text(main_table(results, brief=True)))
-    if (saved := savings_table(results)).rows:
-        print(f"\n{saved.title}\n{as_text(saved)}")
-    print(f"\nScored on {results.test_channels} {results.layout}. ± is the 95% interval.")
+    for table in (savings_table(results), target_table(results)):
+        if table.rows:
+            print(f"\n{table.title}\n{as_text(table)}")
+    print(f"\n{answer(results)}")
+    print(f"Scored on {results.test_channels} {results.layout}. ± is the 95% interval.")
     if page is not None:
         print(f"Report: {page.resolve()}")

@@ -77,6 +77,11 @@ def configure(
     given = {key: value for key, value in settings.items() if value is not None}
     scheme = scheme or ("pilot-mixture" if "pilots" in given else "tap-mixture")
     family = scheme_class(scheme) if isinstance(scheme, str) else scheme
+    if "pilots" in given and "pilots" not in family.settings_type.model_fields:
+        raise CsifeedError(
+            f"{family.name} sees every antenna; leave out pilots or, in a study, give this scheme "
+            'pilots = "all"'
+        )
     parsed = family.settings_type.parse(given, family.name)
     if len(parsed.bits) > 1 and not family.multi_rate:
         raise CsifeedError(f"a {family.name} model serves one report length; train one for each")

@@ -34,7 +34,8 @@ def profile_figure(channels: Channels) -> Figure:
         gains.set(ylabel="Channels (count)")
         ranks = np.arange(1, len(profiles.eigenvalues) + 1)
         eigenvalues.plot(ranks, _decibels(profiles.eigenvalues), ".-")
-        eigenvalues.set(title="Eigenvalues over antennas", xlabel="Rank", ylabel="Share (dB)")
+        eigenvalues.set(title="Eigenvalues over antennas", ylabel="Share of the power (dB)")
+        eigenvalues.set(xlabel="Eigenvalue, strongest first (index)")
         _correlations(figure, across, along, profiles)
         if channels.layout.subcarriers == 1:
             for plot in (delays, along):

@@ -16,7 +16,7 @@ from csifeed.schemes.factory import load_scheme
 from csifeed.schemes.report_file import ReportFile
 from csifeed.storage.formats import CHANNELS, MODEL, REPORTS, RESULTS
 from csifeed.storage.tensor_file import format_of
-from csifeed.studies.page import answer
+from csifeed.studies.answer import answer
 from csifeed.studies.results import Results
 
 

@@ -48,6 +48,12 @@ class Statistic:
         """The paired difference: what a block does to both sides cancels."""
         return Statistic(self.by_seed - other.by_seed, self.influence - other.influence)
 
+    def percent_of(self, whole: "Statistic") -> "Statistic":
+        """The paired ratio, to first order in what a block does to each side."""
+        total, ratio = whole.by_seed.mean(), self.by_seed.mean() / whole.by_seed.mean()
+        influence = (self.influence - ratio * whole.influence) / total
+        return Statistic(100 * self.by_seed / whole.by_seed, 100 * influence)
+
     def estimate(self) -> Estimate:
         """Student's interval. Several seeds add their spread, with Welch's degrees of freedom."""
         mean, blocks, seeds = float(self.by_seed.mean()), len(self.influence), len(self.by_seed)

@@ -76,26 +76,27 @@ def _entry_jobs(entry: Entry, study: Study) -> Iterator[Job]:
     has_budget = entry.minutes is not None or entry.steps is not None
     training = Training(minutes=entry.minutes, steps=entry.steps) if has_budget else study.training
     variants = [dict(zip(entry.vary, v, strict=True)) for v in product(*entry.vary.values())]
-    for variant, pilots in product(
-        variants, [entry.pilots] if entry.pilots else _or_none(sweep.pilots)
-    ):
+    counts = [None if n == "all" else n for n in ([entry.pilots] if entry.pilots else sweep.pilots)]
+    for variant, pilots in product(variants, _or_none(counts)):
         own = {**(entry.model_extra or {}), **variant}
         family, parsed = configure(entry.name, {**own, "pilots": pilots})
-        follows: tuple[str, ...] = (
-            () if entry.bits or parsed.fix_length or not sweep.bits else ("bits",)
-        )
-        rates = sweep.bits if follows else entry.bits
-        follows += ("pilots",) if pilots and not entry.pilots else ()
-        for bits, seed in product(
-            [rates] if family.multi_rate or not rates else [[rate] for rate in rates], sweep.seeds
-        ):
+        swept = {
+            "bits": sweep.bits and not entry.bits and not parsed.fix_length,
+            "pilots": pilots and not entry.pilots,
+        }
+        rates = sweep.bits if swept["bits"] else entry.bits
+        models = [rates] if family.multi_rate or not rates else [[rate] for rate in rates]
+        for bits, seed in product(models, sweep.seeds):
             yield Job(
-                _label(entry, family.name, own, variant, parsed),
-                *(seed, sweep, study.link, family.name),
-                {**own, "pilots": pilots, "bits": bits or None},
-                training,
-                tuple(entry.precoders) or (None,),
-                follows,
+                label=_label(entry, family.name, own, variant, parsed),
+                seed=seed,
+                sweep=sweep,
+                link=study.link,
+                scheme=family.name,
+                settings={**own, "pilots": pilots, "bits": bits or None},
+                training=training,
+                precoders=tuple(entry.precoders) or (None,),
+                follows=tuple(axis for axis, follows in swept.items() if follows),
             )
 
 

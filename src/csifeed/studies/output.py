@@ -14,7 +14,8 @@ from csifeed.studies.data_plots import profile_figure
 from csifeed.studies.page import render_page
 from csifeed.studies.plots import STYLE, figures
 from csifeed.studies.results import METRICS, Results
-from csifeed.studies.tables import all_tables, as_csv, as_latex
+from csifeed.studies.table_formats import as_csv, as_latex
+from csifeed.studies.tables import all_tables
 
 PAGE = "report.html"
 FILES = (PAGE, "tables.tex", "results.csv", "results.json")

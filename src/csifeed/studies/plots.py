@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, NullLocator
 
-from csifeed.studies.results import METRICS, Point, Results
+from csifeed.studies.results import CAPTIONS, METRICS, Point, Results, caption
 
 STYLE: Any = {
     "text.parse_math": False,  # a label with dollar signs is text
@@ -33,13 +33,6 @@ AXIS_TITLES = {
     "pilots": "Pilots (count)",
     "users": "Users (count)",
 }
-CAPTIONS = {
-    "bits": "{} bits",
-    "snr_db": "{:g} dB",
-    "pilots": "{} pilots",
-    "users": "{} users",
-    "array": "array {}",
-}
 MOST_FIGURES = 24
 
 
@@ -58,10 +51,6 @@ def figures(results: Results) -> dict[str, Figure]:
         if len({p.label for p in costed}) > 1:
             made["cost"] = _cost_figure(results, costed)
     return made
-
-
-def caption(sweep: dict[str, Any]) -> str:
-    return ", ".join(text.format(sweep[axis]) for axis, text in CAPTIONS.items() if axis in sweep)
 
 
 def _views(points: list[Point]) -> Iterator[tuple[str, dict[str, Any], list[Point]]]:

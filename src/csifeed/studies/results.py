@@ -28,12 +28,24 @@ class Metric(NamedTuple):
 
 METRICS = {
     "sum_rate": Metric("Sum-rate", "bit/s/Hz", 2, +1),
+    "percent_of_perfect": Metric("Share of perfect CSI", "%", 1, +1),
     "nmse_db": Metric("NMSE", "dB", 2, -1),
     "truncated_nmse_db": Metric("Truncated NMSE", "dB", 2, -1),
     "truncation_floor_db": Metric("Truncation floor", "dB", 2, -1),
     "sgcs": Metric("SGCS", "0 to 1", 3, +1),
     "cosine": Metric("Cosine similarity", "0 to 1", 3, +1),
 }
+CAPTIONS = {
+    "bits": "{} bits",
+    "snr_db": "{:g} dB",
+    "pilots": "{} pilots",
+    "users": "{} users",
+    "array": "array {}",
+}
+
+
+def caption(sweep: dict[str, Any]) -> str:
+    return ", ".join(text.format(sweep[axis]) for axis, text in CAPTIONS.items() if axis in sweep)
 
 
 class Place(Record):
@@ -91,6 +103,11 @@ class Results(Record):
     environment: dict[str, str]
     study: dict[str, Any] | None = None
 
+    @property
+    def target_percent(self) -> float | None:
+        """The share of the perfect-CSI sum-rate that the study asks for."""
+        return (self.study or {}).get("target_percent")
+
     def select(self, **wanted: Any) -> list[Point]:
         """The points with these values, such as `label="dft", snr_db=15`."""
         return [p for p in self.points if all(getattr(p, k) == v for k, v in wanted.items())]
@@ -118,6 +135,7 @@ class Results(Record):
         return write_results(self, Path(folder), force, data)
 
     def __str__(self) -> str:
-        from csifeed.studies.tables import as_text, main_table
+        from csifeed.studies.table_formats import as_text
+        from csifeed.studies.tables import main_table
 
         return as_text(main_table(self))

@@ -28,6 +28,7 @@ Values = Annotated[
     BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
     AfterValidator(lambda values: list(dict.fromkeys(values))),
 ]
+Pilots = PositiveInt | Literal["all"]
 
 
 class Source(Record):
@@ -94,13 +95,13 @@ class Entry(Training):
     label: str | None = None
     precoders: Values[Precoder] = Field([], validation_alias=AliasChoices("precoders", "precoder"))
     bits: Values[PositiveInt] = []
-    pilots: PositiveInt | None = None
+    pilots: Pilots | None = None
     vary: dict[str, Values[Any]] = {}
 
 
 class Sweep(Record):
     snr_db: Values[float] = []
-    pilots: Values[PositiveInt] = []
+    pilots: Values[Pilots] = []
     users: Values[PositiveInt] = []
     bits: Values[PositiveInt] = []
     array: Values[Array] = []
@@ -134,6 +135,7 @@ class Study(Record):
     description: str = ""
     metric: str | None = None
     baseline: str | None = None
+    target_percent: float | None = Field(None, gt=0, le=100)
     data: Data
     training: Training = Training()
     schemes: list[Entry] = Field(min_length=1)
@@ -151,6 +153,8 @@ class Study(Record):
             raise ValueError("sweep.users needs sweep.snr_db")
         if not self.sweep.users and any(entry.precoders for entry in self.schemes):
             raise ValueError("precoders need sweep.users")
+        if not self.sweep.users and self.target_percent:
+            raise ValueError("target_percent needs sweep.users")
         return self
 
     def scored_on(self, test: Path) -> Self:

@@ -4,6 +4,7 @@ import os
 import platform
 from collections.abc import Sequence
 from importlib.metadata import version
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,10 @@ def summarize(
     statistics = [_statistics(scores) for _, scores in scored]
     places = [place.replace(precoder=scores[0].precoder) for place, scores in scored]
     baseline = baseline or next((p.label for p in places if not p.is_reference), None)
+    for (place, own), (reference, whole) in product(zip(places, statistics, strict=True), repeat=2):
+        paired = reference.is_reference and not place.is_reference and place.meets(reference.sweep)
+        if paired and whole["sum_rate"].by_seed.all():  # far below the noise a rate rounds to zero
+            own["percent_of_perfect"] = own["sum_rate"].percent_of(whole["sum_rate"])
     points = []
     for place, own in zip(places, statistics, strict=True):
         index = _partner(place, places, baseline)

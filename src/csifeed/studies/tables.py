@@ -1,15 +1,10 @@
-"""Results as tables, and those as text, CSV and LaTeX. Labels stay text in each."""
+"""Results as tables of text cells."""
 
-import csv
-import io
 from dataclasses import asdict, dataclass
-
-from rich.console import Console
-from rich.table import Table as RichTable
-from rich.text import Text
 
 from csifeed.studies.results import METRICS, Point, Results
 from csifeed.studies.savings import savings
+from csifeed.studies.target import needs
 
 AXES = {
     "bits": "Bits",
@@ -23,19 +18,6 @@ COSTS = {
     "terminal_multiply_adds": "Terminal multiply-adds",
     "station_parameters": "Base-station parameters",
     "station_multiply_adds": "Base-station multiply-adds",
-}
-_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "≤": r"$\le$",
-    "≥": r"$\ge$",
 }
 
 
@@ -84,15 +66,25 @@ def savings_table(results: Results) -> Table:
     metric, axes = METRICS[results.metric], _used_axes(results.points)
     rows = []
     for saving in savings(results):
-        needs, saved = "not reached", "n/a"
+        bits, saved = "not reached", "n/a"
         if saving.fraction is not None:
-            needs = f"{'≤ ' * saving.at_most}{saving.bits:.0f}"
+            bits = f"{'≤ ' * saving.at_most}{saving.bits:.0f}"
             saved = f"{'≥ ' * saving.at_most}{saving.fraction:z.0%}"
         quality = f"{saving.target.metrics[results.metric].mean:.{metric.digits}f}"
         conditions = _conditions(saving.target, axes)
-        rows.append([saving.line, saving.target.line, *conditions, quality, needs, saved])
+        rows.append([saving.line, saving.target.line, *conditions, quality, bits, saved])
     headings = ["Scheme", "Equals", *(AXES[a] for a in axes), metric.heading, "Needs bits", "Saved"]
     return Table(f"Bits saved at equal {metric.title}", headings, rows, text_columns=2)
+
+
+def target_table(results: Results) -> Table:
+    axes, share = _used_axes(results.points), METRICS["percent_of_perfect"]
+    rows = [
+        [need.point.line, *_conditions(need.point, axes), need.share.text(1), need.verdict]
+        for need in needs(results)
+    ]
+    title = f"The fewest bits for {results.target_percent or 0:g}% of the perfect-CSI sum-rate"
+    return Table(title, ["Scheme", *(AXES[a] for a in axes), share.heading, "Verdict"], rows)
 
 
 def cost_table(results: Results) -> Table:
@@ -105,7 +97,7 @@ def cost_table(results: Results) -> Table:
 
 
 def all_tables(results: Results) -> list[Table]:
-    makers = (main_table, difference_table, savings_table, cost_table)
+    makers = (target_table, main_table, difference_table, savings_table, cost_table)
     return [table for make in makers if (table := make(results)).rows]
 
 
@@ -122,54 +114,3 @@ def _conditions(point: Point, axes: list[str]) -> list[str]:
         return f"{text} (unverified)" if axis == "bits" and not point.bits_verified else text
 
     return [cell(axis) for axis in axes]
-
-
-def as_text(table: Table) -> str:
-    rendered = RichTable(box=None, pad_edge=False)
-    for index, heading in enumerate(table.headings):
-        rendered.add_column(
-            Text(heading), justify="left" if index < table.text_columns else "right"
-        )
-    for row in table.rows:
-        rendered.add_row(*map(Text, row))
-    text = io.StringIO()
-    Console(file=text, width=1000, color_system=None).print(rendered)
-    return text.getvalue().rstrip()
-
-
-def as_latex(table: Table) -> str:
-    def line(cells: list[str]) -> str:
-        return " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
-
-    columns = "l" * table.text_columns + "r" * (len(table.headings) - table.text_columns)
-    body = [line(table.headings), r"\hline", *map(line, table.rows)]
-    start = [f"% {table.title}", rf"\begin{{tabular}}{{{columns}}}", r"\hline"]
-    return "\n".join([*start, *body, r"\hline", r"\end{tabular}", ""])
-
-
-def as_csv(results: Results) -> str:
-    """One row for each point and metric, with plain numbers."""
-    fields = ["label", "scheme", "precoder", *AXES, "bits_verified"]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    paired = ["baseline", "difference", "difference_low", "difference_high"]
-    writer.writerow([*fields, "normalize", "metric", "mean", "low", "high", *paired])
-    for point in results.points:
-        for name, estimate in point.metrics.items():
-            row = [getattr(point, field) for field in fields]
-            row += [results.layout.normalize, name, *dict(estimate).values()]
-            if point.baseline is not None and name in point.differences:
-                row += [
-                    results.points[point.baseline].line,
-                    *dict(point.differences[name]).values(),
-                ]
-            else:
-                row += [None] * len(paired)
-            writer.writerow(map(_inert, row))
-    return text.getvalue()
-
-
-def _inert(cell: object) -> object:
-    """Keep a spreadsheet from running a label as a formula."""
-    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if risky else cell
