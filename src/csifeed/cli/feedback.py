@@ -181,7 +181,7 @@ def export(
     as_json: Json = False,
     reading: Reading | None = None,
 ) -> None:
-    """Write test vectors and, for a neural scheme, its two halves as ONNX.
+    """Write a folder for a modem team: test vectors, the model and, for a network, ONNX halves.
 
     Parameters
     ----------

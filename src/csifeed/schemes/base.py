@@ -204,6 +204,10 @@ class Scheme(nn.Module, ABC):
         """What the scheme's delay window leaves of `h`; None if it has no window."""
         return None
 
+    def fields(self, report: Tensor) -> dict[str, Tensor]:
+        """What reports say, by name: the stage of a test vector between observation and bits."""
+        return {}
+
     def cost(self, bits: int | None = None) -> Cost | None:
         """The size and work of both ends at one rate, where the scheme counts them."""
         return None

@@ -35,6 +35,9 @@ class NeuralScheme(Scheme):
         floats = torch.tensor(widths, device=report.device) == FLOAT_BITS
         return torch.where(floats, as_floats(fields), fields)
 
+    def fields(self, report: Tensor) -> dict[str, Tensor]:
+        return {"symbols": self.symbols(report)}
+
     def _encode(self, observation: Tensor, bits: int, snr_db: float | None) -> Tensor:
         symbols, widths = self.terminal(torch.view_as_real(observation), bits), self.widths(bits)
         if symbols.is_floating_point():

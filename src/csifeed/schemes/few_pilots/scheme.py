@@ -8,6 +8,7 @@ from torch import Tensor
 
 from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
+from csifeed.coding.bitfields import unpack
 from csifeed.errors import CsifeedError
 from csifeed.estimation.pilots import dft_pilots, eigen_pilots, noise_variance
 from csifeed.schemes.base import Covariance, Scheme, Settings, require_bits
@@ -94,6 +95,13 @@ class PilotMixture(Scheme):
             return self.coder.taps.encode(observation, bits, known_noise(snr_db))
         rate, noise = self.rates.index(bits), noise_variance(snr_db)
         return self.coder.encode(observation[..., 0], rate, self.pilot_matrix, noise)
+
+    def fields(self, report: Tensor) -> dict[str, Tensor]:
+        if isinstance(self.coder, ProjectedCoder):
+            return vars(self.coder.taps.grammar.read(report))
+        return {
+            "symbols": unpack(report, self.coder.codes[self.rates.index(report.shape[1])].widths)
+        }
 
     def _decode(self, report: Tensor, snr_db: float | None) -> tuple[Tensor, Covariance]:
         if isinstance(self.coder, ProjectedCoder):

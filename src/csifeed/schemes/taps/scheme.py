@@ -61,6 +61,9 @@ class TapMixture(Scheme):
     def _decode(self, report: Tensor, snr_db: float | None) -> tuple[Tensor, Covariance]:
         return self.coder.decode(report, known_noise(snr_db))
 
+    def fields(self, report: Tensor) -> dict[str, Tensor]:
+        return vars(self.coder.grammar.read(report))
+
     def cost(self, bits: int | None = None) -> Cost:
         return coder_cost(self.coder, self.check_rate(bits))
 
