@@ -1,6 +1,7 @@
 """Your own encoder and decoder as a scheme, beside two baselines.
 
-To name it in a study, publish it from your package:
+A script that imports this one can name "my-mlp" in a study for `cf.run_study`. To name it on the
+command line too, publish it from your package:
 
     [project.entry-points."csifeed.schemes"]
     my-mlp = "own_autoencoder:MyMlp"

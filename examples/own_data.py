@@ -21,7 +21,7 @@ for pilots in (antennas // 2, antennas):
         training, bits=[16, 64], pilots=pilots, users=2, validation=validation, steps=20
     )
     results = cf.evaluate(scheme, test, users=2, snr_db=10)
-    perfect = results.select(label="perfect CSI")[0].metrics["sum_rate"].mean
     for point in results.select(label=scheme.label):
-        share = point.metrics["sum_rate"].mean / perfect
-        print(f"{pilots} pilots, {point.bits} bits: {share:.0%}{' is enough' * (share >= 0.8)}")
+        share = point.metrics["percent_of_perfect"]
+        enough = " is enough" * (share.low >= 80)
+        print(f"{pilots} pilots, {point.bits} bits: {share.text(1)}%{enough}")

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ import scipy.io
 
 import csifeed as cf
 from csifeed import cli
+from csifeed.channels.description import LAYOUTS
+from csifeed.studies.scoring import Precoder
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +137,16 @@ def test_a_full_disk_keeps_what_was_there(run, monkeypatch, command):
 
     monkeypatch.setattr(os, "fsync", full)
     refused(run, command, "No space left")
+
+
+def test_the_choices_of_the_commands_are_those_of_the_library():
+    """They are written out twice, so that --help needs no torch."""
+
+    def choices(owner, name):
+        return set(get_args(get_args(owner.__annotations__[name])[0]))
+
+    assert choices(cli.studies.evaluate, "precoder") == set(get_args(Precoder))
+    assert choices(cli.options.Reading, "layout") == set(LAYOUTS)
 
 
 def test_recipes_can_be_copied(run):

@@ -1,8 +1,11 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 
 import csifeed as cf
-from csifeed.schemes.contract import check_contract, check_fresh_process
+from csifeed.schemes.contract import check_contract
 from csifeed.schemes.registry import BUILT_IN
 
 pytestmark = pytest.mark.xdist_group("contract")
@@ -58,8 +61,27 @@ def test_contract(trained, number):
     check_contract(*trained(number))
 
 
-def test_a_fresh_process_decodes_from_the_file(trained):
-    check_fresh_process([trained(number) for number in range(len(CASES))])
+DECODE_FOLDER = """
+import pathlib, torch, csifeed as cf
+torch.set_num_threads(1)
+for path in pathlib.Path().glob("*.model"):
+    report = torch.load(path.with_suffix(".report"))
+    torch.save(cf.load_scheme(path).decode(report, 15).mean, path.with_suffix(".mean"))
+"""
+
+
+def test_a_fresh_process_decodes_from_the_file(trained, tmp_path):
+    means = []
+    for number in range(len(CASES)):
+        scheme, test = trained(number)
+        report = scheme.encode(scheme.observe(test[:12], 15), scheme.rates[-1], 15)
+        means.append(scheme.decode(report, 15).mean)
+        scheme.save(tmp_path / f"{number}.model")
+        torch.save(report, tmp_path / f"{number}.report")
+    subprocess.run([sys.executable, "-c", DECODE_FOLDER], cwd=tmp_path, check=True)
+    for number, mean in enumerate(means):
+        errors = (torch.load(tmp_path / f"{number}.mean") - mean).abs().amax((1, 2))
+        assert (errors <= 1e-3 * mean.abs().amax((1, 2))).all(), IDS[number]
 
 
 @pytest.mark.parametrize("number", [0, 7, 12, 15], ids=lambda number: IDS[number])

@@ -41,6 +41,18 @@ def test_equal_blocks_give_students_interval_and_pairing_cancels_what_is_shared(
     assert ((a - b).estimate().low, (a - b).estimate().high) == pytest.approx((2, 2))
 
 
+def test_the_interval_of_a_paired_ratio_covers_the_truth_and_is_narrow():
+    random, estimates = np.random.default_rng(0), []
+    for _ in range(1000):
+        whole = random.normal(20, 3, (1, 15))
+        parts = 0.8 * whole + random.normal(0, 0.2, (1, 15)), whole
+        estimates.append(
+            Statistic.percent_of(*(Statistic.of(p, np.ones(15)) for p in parts)).estimate()
+        )
+    assert np.mean([e.low < 80 < e.high for e in estimates]) == pytest.approx(0.95, abs=0.02)
+    assert max(e.high - e.low for e in estimates) < 2  # unpaired, it would be about 19
+
+
 def test_the_spread_between_seeds_widens_the_interval():
     by_seed = np.array([[1.0], [2.0], [4.0]])
     found = Statistic.of(by_seed.repeat(10, 1), np.ones(10)).estimate()

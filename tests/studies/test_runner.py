@@ -15,7 +15,9 @@ from hypothesis import strategies as st
 import csifeed as cf
 from csifeed import cli
 from csifeed.studies import cache, jobs
+from csifeed.studies.answer import answer
 from csifeed.studies.study_file import read_study
+from csifeed.studies.tables import target_table
 
 STUDY = """
 title = "<i>Study</i>"
@@ -74,6 +76,25 @@ def test_a_study_writes_results_in_which_labels_stay_text(study):
         assert "'=1+1" in {row["label"] for row in csv.DictReader(file)}
     assert r"\textless{}b\textgreater{}x" in (out / "tables.tex").read_text()
     assert (out / "plots/sum_rate-1.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_target_gives_the_fewest_pilots_and_bits_whose_whole_interval_reaches_it(study):
+    def run(target):
+        study.write_text(
+            f'target_percent = {target}\ndata.path = "set.h5"\ntraining.steps = 5\n[[schemes]]\n'
+            '[sweep]\nusers = 2\nsnr_db = 15\npilots = [1, 4, "all"]\nbits = [16, 64]\n'
+        )
+        return cf.run_study(study, study.parent / "out", force=True)
+
+    results = run(80)
+    (perfect,), (point,) = results.select(label="perfect CSI"), results.select(pilots=4, bits=64)
+    share, rate = point.metrics["percent_of_perfect"], point.metrics["sum_rate"]
+    assert share.mean == pytest.approx(100 * rate.mean / perfect.metrics["sum_rate"].mean)
+    assert "takes 4 pilots and 64 bits" in answer(run(share.low - 0.01))
+    above = run(share.mean)
+    assert "takes all pilots and 64 bits" in answer(above)
+    assert [row[-1] for row in target_table(above).rows] == ["not reached", "unclear", "reached"]
+    assert "is not reached" in answer(run(100))
 
 
 def test_only_what_a_change_touches_runs_again(study, small, monkeypatch):
@@ -222,6 +243,7 @@ def test_an_entry_point_names_a_scheme_in_a_study(study, monkeypatch):
         ('"rzf"', '"rfz"', "precoders.1: Input should be 'mrt'"),
         ('name = "dft"', 'name = "dtf"', "unknown scheme 'dtf'"),
         ("snr_db = [0, 10]", "", "needs sweep.snr_db"),
+        ('"vqvae-s"', '"pca"', 'give this scheme pilots = "all"'),
         ("set.h5", "absent.h5", "no such file"),
         ('path = "set.h5"', 'preset = "umi"\nsampels = 9', "unknown key 'sampels'"),
         ("[link]", "[link", "not valid TOML"),

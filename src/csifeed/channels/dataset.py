@@ -182,7 +182,8 @@ class Channels:
                 log.warning(
                     "%d of %d held-out channels checked have a near copy in the training part; "
                     "split by a group or into blocks",
-                    *(leaked, len(probes)),
+                    leaked,
+                    len(probes),
                 )
         return tuple(self[part] for part in parts)
 

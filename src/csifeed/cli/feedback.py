@@ -57,7 +57,8 @@ def train(
     channels = read_channels(data, reading)
     held_back = None if validation is None else read_channels(validation, reading, channels)
     model = cf.train(
-        *(channels, scheme),
+        channels,
+        scheme,
         bits=bits,
         pilots=pilots,
         validation=held_back,

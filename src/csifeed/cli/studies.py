@@ -106,7 +106,8 @@ def evaluate(
     if reconstruction is not None and declared_bits is not None:
         sources.append(cf.Reconstruction.load(reconstruction, test, declared_bits))
     results = cf.evaluate(
-        *(sources, test),
+        sources,
+        test,
         users=users,
         snr_db=snr_db,
         bits=bits,

@@ -67,10 +67,8 @@ class Ladder(Deriving):
             seen = torch.bincount((table * len(grid) + cell).flatten(), minlength=density.numel())
             density += seen.view_as(density)
         below = grid.long().expand_as(density)
-        magnitudes, index = (
-            grid.round().long().expand_as(density),
-            torch.arange(LARGEST + 1).to(grid),
-        )
+        magnitudes = grid.round().long().expand_as(density)
+        index = torch.arange(LARGEST + 1).to(grid)
         for _ in range(5):
             zeros = density.new_zeros(TABLES, LARGEST + 1)
             mass = zeros.scatter_add(1, magnitudes, density) + 1e-9

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from csifeed.estimation.hermitian import features, from_features, outer_features
+from csifeed.hermitian import features, from_features, outer_features
 from csifeed.tensors import (
     TINY,
     complex_normal,

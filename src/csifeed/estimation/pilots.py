@@ -40,12 +40,8 @@ def dft_pilots(h: Tensor, array: Array, count: int | None, rows: PilotRows) -> T
 
 def eigen_pilots(h: Tensor, count: int) -> Tensor:
     """The `count` orthonormal rows that collect most of the power in `h` `[sample, antenna]`."""
-    return (
-        torch.linalg.eigh(h.T @ h.conj())
-        .eigenvectors.flip(1)[:, :count]
-        .mH.resolve_conj()
-        .contiguous()
-    )
+    strongest_first = torch.linalg.eigh(h.T @ h.conj()).eigenvectors.flip(1)
+    return strongest_first[:, :count].mH.resolve_conj().contiguous()
 
 
 def draw_noise_variance(generator: torch.Generator) -> float:

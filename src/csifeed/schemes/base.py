@@ -232,8 +232,11 @@ class Scheme(nn.Module, ABC):
             "settings": self.settings.model_dump(mode="json"),
         }
 
+    def _batch_size(self) -> int:
+        return min(1024, rows_per_batch(self.layout.entries, 2**20))
+
     def _batches(self, samples: int) -> list[slice]:
-        size = min(1024, rows_per_batch(self.layout.entries, 2**20))
+        size = self._batch_size()
         return [slice(start, start + size) for start in range(0, samples, size)]
 
     def __repr__(self) -> str:

@@ -1,9 +1,6 @@
 """The contract as checks, for our tests and for those of other people's schemes."""
 
-import subprocess
-import sys
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -49,28 +46,6 @@ def check_contract(scheme: Scheme, test: Channels) -> None:
         _check_sound(scheme.decode(noise))
 
 
-def check_fresh_process(cases: Sequence[tuple[Scheme, Channels]]) -> None:
-    """A new process on one thread must decode each scheme's reports from its file alone."""
-    with tempfile.TemporaryDirectory() as name:
-        means = []
-        for number, (scheme, test) in enumerate(cases):
-            report = scheme.encode(scheme.observe(test[:12], SNR_DB), scheme.rates[-1], SNR_DB)
-            means.append(scheme.decode(report, SNR_DB).mean.cpu())
-            scheme.save(Path(name) / f"{number}.model")
-            torch.save(report.cpu(), Path(name) / f"{number}.report")
-        subprocess.run([sys.executable, "-m", __name__, name], check=True)
-        for number, mean in enumerate(means):
-            found = torch.load(Path(name) / f"{number}.mean", weights_only=True)
-            _check_close(found, mean, f"{cases[number][0].name} in a fresh process")
-
-
-def _decode_folder(folder: Path) -> None:
-    torch.set_num_threads(1)
-    for path in folder.glob("*.model"):
-        report = torch.load(path.with_suffix(".report"), weights_only=True)
-        torch.save(load_scheme(path).decode(report, SNR_DB).mean, path.with_suffix(".mean"))
-
-
 def _check_sound(belief: Belief) -> None:
     covariance = belief.covariance(-1)
     assert belief.mean.isfinite().all() and covariance.isfinite().all(), "finite values"
@@ -82,7 +57,3 @@ def _check_sound(belief: Belief) -> None:
 def _check_close(found: Tensor, expected: Tensor, what: str, exceptions: int = 0) -> None:
     errors, sizes = ((x.flatten(1).abs().amax(1)) for x in (found - expected, expected))
     assert (~(errors <= 1e-3 * sizes)).sum() <= exceptions, f"{what} changes the belief"
-
-
-if __name__ == "__main__":
-    _decode_folder(Path(sys.argv[1]))

@@ -11,7 +11,7 @@ from csifeed.channels.layout import Layout
 from csifeed.errors import CsifeedError
 from csifeed.estimation.pilots import check_pilots
 from csifeed.schemes.base import Scheme, Settings
-from csifeed.schemes.registry import scheme_class
+from csifeed.schemes.registry import scheme_class, scheme_names
 from csifeed.storage.atomic import PathLike
 from csifeed.storage.formats import MODEL
 from csifeed.storage.tensor_file import read_tensors
@@ -91,6 +91,11 @@ def configure(
 def load_scheme(path: PathLike, device: str | torch.device = "cpu") -> Scheme:
     """Read a model that `Scheme.save` wrote."""
     header, tensors = read_tensors(path, MODEL)
+    if header["scheme"] not in scheme_names():
+        raise CsifeedError(
+            f"{path} holds the scheme {header['scheme']!r}, which is not known here; import the "
+            "module that defines it first, or install the package that publishes it"
+        )
     family = scheme_class(header["scheme"])
     layout = Layout.parse(header["layout"], str(path))
     with torch.random.fork_rng(devices=[]):

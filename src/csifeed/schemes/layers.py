@@ -1,9 +1,18 @@
 """Network pieces that several families use."""
 
+from collections.abc import Iterable, Sequence
 from functools import cache
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def module_list(modules: Iterable[Module]) -> Sequence[Module]:
+    """An `nn.ModuleList` whose items keep their type."""
+    return cast(Sequence[Module], nn.ModuleList(modules))
 
 
 class Residual(nn.Sequential):

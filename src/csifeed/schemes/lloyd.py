@@ -86,10 +86,8 @@ class LloydCodebook(Scheme):
 
     def _nearest(self, x: Tensor, stage: int) -> tuple[Tensor, Tensor]:
         """Each row's best word, and the row turned to that word if its phase is free."""
-        words, free = (
-            self.codebooks[stage, : 2 ** self.widths[stage]],
-            stage == 0 and self.up_to == "phase",
-        )
+        words = self.codebooks[stage, : 2 ** self.widths[stage]]
+        free = stage == 0 and self.up_to == "phase"
         overlaps = (batch @ words.mH for batch in x.split(2048))
         chosen = torch.cat(
             [(2 * (o.abs() if free else o.real) - energy(words)).argmax(1) for o in overlaps]

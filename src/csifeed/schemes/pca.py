@@ -44,11 +44,8 @@ class PrincipalComponents(Scheme):
         self.register_buffer(
             "basis", torch.zeros(count, 2 * layout.array.antennas * self.window.taps)
         )
-        stored = (
-            0
-            if settings.value_bits == FLOAT_BITS
-            else 2 ** (1 + (settings.value_bits or MOST_VALUE_BITS))
-        )
+        most_bits = settings.value_bits or MOST_VALUE_BITS
+        stored = 0 if most_bits == FLOAT_BITS else 2 ** (1 + most_bits)
         self.register_buffer("levels", torch.zeros(count, stored))
         self.register_buffer("widths", torch.zeros(len(settings.bits), count, dtype=torch.uint8))
 
@@ -80,21 +77,14 @@ class PrincipalComponents(Scheme):
             widths = fixed * (torch.arange(count) < torch.tensor(rates)[:, None] // fixed)
         else:
             # Each further bit of a component gains less, so the best bits overall form prefixes.
-            ranks = (
-                (-errors.diff())
-                .cummin(1)
-                .values.flatten()
-                .argsort(descending=True, stable=True)
-                .argsort()
-            )
+            gains = (-errors.diff()).cummin(1).values.flatten()
+            ranks = gains.argsort(descending=True, stable=True).argsort()
             widths = (ranks.view(count, -1) < torch.tensor(rates)[:, None, None]).sum(2)
         used = int(widths[-1].nonzero().max()) + 1
         model = cls(training.layout, settings.replace(bits=rates, components=used))
-        model.basis, model.levels, model.widths = (
-            basis[:used].clone(),
-            levels[:used],
-            widths[:, :used].byte(),
-        )
+        model.basis = basis[:used].clone()
+        model.levels = levels[:used]
+        model.widths = widths[:, :used].byte()
         return model
 
     def _fields(self, bits: int) -> tuple[Tensor, Tensor]:

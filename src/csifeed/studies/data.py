@@ -54,9 +54,8 @@ def _stored(
     if (preset := source.preset) is not None:
         options = {"seed": seed} | options
         key = key_of(preset, options)
-        return cache.fetch(
-            "data", key, ".h5", lambda out, _: simulate(preset, out=out, **options)
-        ), key
+        file = cache.fetch("data", key, ".h5", lambda out, _: simulate(preset, out=out, **options))
+        return file, key
     assert source.path is not None
     path = folder / source.path.expanduser()
     if not path.exists():
@@ -66,6 +65,5 @@ def _stored(
         return path.resolve(), key_of(contents)
     key = key_of(contents, options, like and like.layout.model_dump())
     options = {"like": like} | options
-    return cache.fetch(
-        "data", key, ".h5", lambda out, _: load_channels(path, **options).save(out)
-    ), key
+    file = cache.fetch("data", key, ".h5", lambda out, _: load_channels(path, **options).save(out))
+    return file, key

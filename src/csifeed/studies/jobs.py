@@ -50,11 +50,20 @@ def plan(study: Study) -> list[Job]:
     """All jobs, with every scheme's name and settings checked."""
     jobs = [job for entry in study.schemes for job in _entry_jobs(entry, study)]
     _check_labels(jobs)
-    if study.baseline not in (None, *(job.label for job in jobs)):
-        raise unknown("baseline", study.baseline, dict.fromkeys(job.label for job in jobs))
     if study.sweep.users:
         jobs += [Job(PERFECT_CSI, seed, study.sweep, study.link) for seed in study.sweep.seeds]
     return jobs
+
+
+def baseline_label(study: Study, jobs: list[Job]) -> str | None:
+    """The baseline is a label, or the name of a scheme that has only one."""
+    labels = dict.fromkeys(job.label for job in jobs if job.scheme)
+    if study.baseline is None or study.baseline in labels:
+        return study.baseline
+    named = {job.label for job in jobs if job.scheme == study.baseline}
+    if len(named) != 1:
+        raise unknown("baseline", study.baseline, labels)
+    return named.pop()
 
 
 def _check_labels(jobs: list[Job]) -> None:

@@ -14,7 +14,7 @@ from csifeed.studies.results import CAPTIONS, METRICS, Point, Results, caption
 
 STYLE: Any = {
     "text.parse_math": False,  # a label with dollar signs is text
-    "font.size": 10,
+    "font.size": 11,
     "axes.grid": True,
     "grid.alpha": 0.3,
     "axes.spines.top": False,
@@ -27,6 +27,7 @@ COLOURS = (
 )
 MARKERS = "osD^vPX"
 DASHES = ("-", "--", ":", "-.")
+FILLS = ("full", "none", "left", "top")
 AXIS_TITLES = {
     "bits": "Report length (bits)",
     "snr_db": "SNR (dB)",
@@ -34,12 +35,15 @@ AXIS_TITLES = {
     "users": "Users (count)",
 }
 MOST_FIGURES = 24
+WIDTH = 5.8  # inches; at a phone's width the text is still 10 px high
 
 
 def figures(results: Results) -> dict[str, Figure]:
     """Each metric along each swept axis, by file name; with no sweep, a chart of the points."""
     present = [m for m in METRICS if any(m in p.metrics for p in results.points)]
-    wanted = [results.metric, "sum_rate", "nmse_db", *(["sgcs"] * (results.layout.subcarriers > 1))]
+    wanted = ["percent_of_perfect"] if results.target_percent else []
+    wanted += [results.metric, "sum_rate", "nmse_db"]
+    wanted += ["sgcs"] if results.layout.subcarriers > 1 else []
     made: dict[str, Figure] = {}
     with matplotlib.rc_context(STYLE):
         for metric in dict.fromkeys(m for m in wanted if m in present):
@@ -72,9 +76,8 @@ def _lines(points: list[Point], axis: str | None) -> dict[str, list[Point]]:
     lines: dict[str, list[Point]] = {}
     for point in points:
         own_length = axis != "bits" and "bits" not in point.sweep and point.bits
-        lines.setdefault(point.line + (f", {point.bits} bits" if own_length else ""), []).append(
-            point
-        )
+        name = f"{point.line}, {point.bits} bits" if own_length else point.line
+        lines.setdefault(name, []).append(point)
     return lines
 
 
@@ -83,11 +86,12 @@ def _style(results: Results, point: Point) -> dict[str, Any]:
         return {"color": "#555555", "linestyle": "--", "marker": None}
     labels = list(dict.fromkeys(p.label for p in results.points))
     precoders = list(dict.fromkeys(p.precoder for p in results.points if p.label == point.label))
-    index = labels.index(point.label)
+    index, variant = labels.index(point.label), precoders.index(point.precoder)
     return {
         "color": COLOURS[index % len(COLOURS)],
         "marker": MARKERS[index % len(MARKERS)],
-        "linestyle": DASHES[precoders.index(point.precoder) % len(DASHES)],
+        "linestyle": DASHES[variant % len(DASHES)],
+        "fillstyle": FILLS[variant % len(FILLS)],
     }
 
 
@@ -132,8 +136,8 @@ def _ticks(plot: Axes, axis: str, values: list[Any]) -> None:
 
 
 def _with_legend(figure: Figure, handles: dict[str, Any]) -> Figure:
-    columns = 2 if max(map(len, handles)) <= 32 else 1
-    figure.set_size_inches(6.4, 3.9 + 0.22 * -(-len(handles) // columns))
+    columns = 2 if max(map(len, handles)) <= 26 else 1
+    figure.set_size_inches(WIDTH, 3.8 + 0.25 * -(-len(handles) // columns))
     # Matplotlib would drop a label that starts with an underscore.
     names = [f" {name}" for name in handles]
     figure.legend(handles.values(), names, loc="outside lower center", ncols=columns, frameon=False)
@@ -141,7 +145,7 @@ def _with_legend(figure: Figure, handles: dict[str, Any]) -> Figure:
 
 
 def _dot_figure(results: Results, metric: str, points: list[Point]) -> Figure:
-    figure = Figure((6.4, 1.2 + 0.36 * len(points)), layout="constrained")
+    figure = Figure((WIDTH, 1.2 + 0.36 * len(points)), layout="constrained")
     plot = figure.subplots()
     shared = {a: v for a, v in points[0].sweep.items() if all(p.sweep.get(a) == v for p in points)}
     names = []

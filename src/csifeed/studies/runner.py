@@ -9,7 +9,7 @@ from csifeed.errors import CsifeedError
 from csifeed.storage.atomic import PathLike
 from csifeed.studies.cache import Cache
 from csifeed.studies.data import prepare
-from csifeed.studies.jobs import Job, Outcome, plan, run_job
+from csifeed.studies.jobs import Job, Outcome, baseline_label, plan, run_job
 from csifeed.studies.output import check_output
 from csifeed.studies.results import Failure, Results
 from csifeed.studies.study_file import read_study
@@ -45,6 +45,7 @@ def run_study(
     force = force or _holds_run_of(out, description)
     check_output(out, force)
     jobs = plan(study)
+    baseline = baseline_label(study, jobs)
     hardware = usable_device("cpu" if scheduler else device)
     store = Cache(Path(cache or out / "cache").resolve())
     data = prepare(study.data, path.parent, store)
@@ -53,7 +54,11 @@ def run_study(
     outcomes = _on_cluster(run, jobs, scheduler) if scheduler else _here(run, jobs)
     scored, failures = _collect(jobs, outcomes, len(study.sweep.seeds))
     results = summarize(
-        *(scored, scored_on, hardware, study.baseline, study.metric),
+        scored,
+        scored_on,
+        hardware,
+        baseline,
+        study.metric,
         title=study.title,
         description=study.description,
         failures=failures,

@@ -152,11 +152,9 @@ class SceNet(CodewordScheme):
         layout = self.layout.replace(array=Array.parse(array))
         with torch.random.fork_rng(devices=[]):
             other = type(self)(layout, self.settings.replace(bits=()))
-        other.codec, other.quantizers, other.trained_on = (
-            self.codec,
-            self.quantizers,
-            self.trained_on,
-        )
+        other.codec = self.codec
+        other.quantizers = self.quantizers
+        other.trained_on = self.trained_on
         return other.to(self.device).eval()
 
 

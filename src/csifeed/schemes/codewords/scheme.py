@@ -103,8 +103,15 @@ class CodewordScheme(NeuralScheme):
         x = training.gather(lambda h: _images(model.window.taps_of(h)).cpu())
         held_back = validation.gather(lambda h: _images(model.window.taps_of(h)).cpu(), limit=1000)
         fit_codec(
-            *(model.codec, model.quantizers, model._error, cls.loss_weights, (x, held_back)),
-            *(model._recipe(len(x)), model.is_warm, budget, cls.name),
+            model.codec,
+            model.quantizers,
+            model._error,
+            cls.loss_weights,
+            (x, held_back),
+            model._recipe(len(x)),
+            model.is_warm,
+            budget,
+            cls.name,
         )
         return model
 
@@ -143,15 +150,12 @@ class CodewordScheme(NeuralScheme):
 
     def _symbols(self, x: Tensor, rate: int) -> Tensor:
         code, quantizer = self.codec.encode(x, rate + 1)[rate], self.quantizers[rate]
-        return (
-            quantizer.indices(code) if isinstance(quantizer, TrainedQuantizer) else code
-        ).flatten(1)
+        symbols = quantizer.indices(code) if isinstance(quantizer, TrainedQuantizer) else code
+        return symbols.flatten(1)
 
     def _image(self, symbols: Tensor, rate: int) -> Tensor:
-        code, quantizer = (
-            symbols[:, : math.prod(self.shapes[rate])].unflatten(1, self.shapes[rate]),
-            self.quantizers[rate],
-        )
+        shape, quantizer = self.shapes[rate], self.quantizers[rate]
+        code = symbols[:, : math.prod(shape)].unflatten(1, shape)
         code = quantizer.values(code) if isinstance(quantizer, TrainedQuantizer) else code
         x = self.codec.decode(code, rate, self.layout.array.antennas)
         if self.orders is None:
@@ -161,14 +165,11 @@ class CodewordScheme(NeuralScheme):
     def truncate(self, h: Tensor) -> Tensor | None:
         return self.window.truncate(h)
 
-    def _batches(self, samples: int) -> list[slice]:
+    def _batch_size(self) -> int:
         # A convolution's activations are 16 times its input, and should stay in the cache.
-        size = rows_per_batch(
-            self.layout.array.antennas * self.window.taps,
-            2**16 if self.device.type == "cpu" else 2**21,
-        )
-        size = min(size, rows_per_batch(self.layout.entries))
-        return [slice(start, start + size) for start in range(0, samples, size)]
+        entries = 2**16 if self.device.type == "cpu" else 2**21
+        size = rows_per_batch(self.layout.array.antennas * self.window.taps, entries)
+        return min(size, rows_per_batch(self.layout.entries))
 
     def cost(self, bits: int | None = None) -> Cost:
         rate, antennas = self._rate(self.check_rate(bits)), self.layout.array.antennas
@@ -182,11 +183,10 @@ class CodewordScheme(NeuralScheme):
             terminal, encoding = [*terminal, decoder], len(self.orders) * (encoding + decoding)
         transforms = antennas * (self.settings.window != "none")
         return Cost(
-            *(real_values(*terminal), encoding + transforms * fft_work(self.window.observed)),
-            *(
-                real_values(decoder, quantizer),
-                decoding + transforms * fft_work(self.layout.subcarriers),
-            ),
+            terminal_parameters=real_values(*terminal),
+            terminal_multiply_adds=encoding + transforms * fft_work(self.window.observed),
+            station_parameters=real_values(decoder, quantizer),
+            station_multiply_adds=decoding + transforms * fft_work(self.layout.subcarriers),
         )
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from csifeed.schemes.codewords.codec import WarmCodec, set_identity
-from csifeed.schemes.layers import Correction
+from csifeed.schemes.layers import Correction, module_list
 
 RATIOS = (2, 4, 8, 16)
 # Eq. (12).
@@ -60,7 +60,7 @@ class SegmentedCodec(WarmCodec):
         super().__init__()
         self.taps, self.shape = taps, (segment, taps + -taps % RATIOS[-1])
         self.size = self.shape[0] * self.shape[1]
-        self.decoders = nn.ModuleList(
+        self.decoders = module_list(
             SegmentDecoder(self.size // ratio, self.shape, kernel, blocks, warm) for ratio in RATIOS
         )
 
@@ -77,15 +77,10 @@ class SegmentedCodec(WarmCodec):
         whole = self.decoders[rate](code).flatten(1).unflatten(1, (2, -1, self.shape[1]))
         return whole[:, :, :antennas, : self.taps]
 
-    def _decoder(self, rate: int) -> SegmentDecoder:
-        decoder = self.decoders[rate]
-        assert isinstance(decoder, SegmentDecoder)
-        return decoder
-
     def expansion(self, rate: int) -> nn.Linear:
-        return self._decoder(rate).expand
+        return self.decoders[rate].expand
 
     def delicate_parameters(self, rate: int) -> list[nn.Parameter]:
-        decoder = self._decoder(rate)
+        decoder = self.decoders[rate]
         linear = [decoder.expand, decoder.smooth, decoder.activation, decoder.output]
         return [p for module in linear for p in module.parameters()]

@@ -11,6 +11,7 @@ from csifeed.coding.quantizers import nearest_log
 from csifeed.errors import Record
 from csifeed.estimation.mixture import Mixture, ObservedMixture, posterior
 from csifeed.schemes.few_pilots.tree_code import TreeCode
+from csifeed.schemes.layers import module_list
 from csifeed.tensors import energy, identity_like
 
 
@@ -77,21 +78,16 @@ class MixtureCoder(nn.Module):
     def __init__(self, antennas: int, pilots: int, structure: MixtureStructure) -> None:
         super().__init__()
         self.structure = structure
-        self.codes = nn.ModuleList(RateCode(pilots, fields) for fields in structure.rates)
+        self.codes = module_list(RateCode(pilots, fields) for fields in structure.rates)
         self.register_buffer("weights", torch.zeros(structure.components))
         shape = (structure.components, antennas, antennas)
         self.register_buffer("covariances", torch.zeros(shape, dtype=torch.complex64))
 
     def encode(self, y: Tensor, rate: int, pilots: Tensor, noise_variance: float) -> Tensor:
-        return self._code(rate).encode(y)
+        return self.codes[rate].encode(y)
 
     def decode(
         self, report: Tensor, rate: int, pilots: Tensor, noise_variance: float
     ) -> tuple[Tensor, Callable[[], Tensor]]:
         prior = Mixture(self.weights, self.covariances)
-        return self._code(rate).decode(report, prior, pilots, noise_variance)
-
-    def _code(self, rate: int) -> RateCode:
-        code = self.codes[rate]
-        assert isinstance(code, RateCode)
-        return code
+        return self.codes[rate].decode(report, prior, pilots, noise_variance)

@@ -19,6 +19,7 @@ from csifeed.schemes.few_pilots.mixture_coder import (
     RateFields,
 )
 from csifeed.schemes.few_pilots.pilot_learning import PilotDesign, learn_design
+from csifeed.schemes.layers import module_list
 from csifeed.schemes.tuning import SNR_DB, group_rate, tuning_groups
 from csifeed.tensors import complex_normal, energy, seeded
 from csifeed.training.budget import Budget
@@ -77,11 +78,8 @@ def fit_mixture_coder(
     prior = _calibrate(codes, priors, guide, pilots, groups, budget)
     structure = MixtureStructure(components=len(prior.weights), rates=tuple(fields))
     coder = MixtureCoder(array.antennas, len(pilots), structure)
-    coder.codes, coder.weights, coder.covariances = (
-        torch.nn.ModuleList(codes),
-        prior.weights,
-        prior.covariances,
-    )
+    coder.codes = module_list(codes)
+    coder.weights, coder.covariances = prior.weights, prior.covariances
     return coder, pilots
 
 
@@ -99,15 +97,9 @@ def _fields(bits: int, pilots: int, energies: Tensor) -> RateFields:
 def _fit_priors(h: Tensor, validation: Tensor, array: Array, budget: Budget) -> list[Mixture]:
     """Mixtures of growing size, with the shrinkage and symmetry that held-back channels favour."""
     # A far-field wave on a regular panel is as likely as its conjugate mirror image.
-    mirror = (
-        torch.arange(array.antennas, device=h.device)
-        .view(array.polarizations, -1)
-        .flip(1)
-        .flatten()
-    )
-    options = product(
-        (1.0, 10.0, 100.0) if len(h) < 20_000 else (1.0,), [None, mirror][: 1 + array.regular]
-    )
+    antennas = torch.arange(array.antennas, device=h.device).view(array.polarizations, -1)
+    mirrors = [None, antennas.flip(1).flatten()] if array.regular else [None]
+    options = product((1.0, 10.0, 100.0) if len(h) < 20_000 else (1.0,), mirrors)
     trial = partial(fit_mixture, h[:5000], min(16, len(h)), budget.part(0.2), 10)
     shrinkage, symmetry = max(
         options, key=lambda o: trial(*o).log_likelihood(validation[:2000], 0.1)

@@ -11,6 +11,7 @@ from csifeed.coding.bitfields import pack, unpack
 from csifeed.coding.quantizers import nearest_log
 from csifeed.errors import Record
 from csifeed.estimation.mixture import posterior
+from csifeed.schemes.layers import module_list
 from csifeed.tensors import power, rows_per_batch, unit
 
 SHORTLIST = 8
@@ -114,21 +115,16 @@ class PathCoder(nn.Module):
     def __init__(self, antennas: int, structure: PathStructure) -> None:
         super().__init__()
         self.structure = structure
-        self.codes = nn.ModuleList(PathCode(antennas, fields) for fields in structure.rates)
+        self.codes = module_list(PathCode(antennas, fields) for fields in structure.rates)
         self.register_buffer(
             "atoms", torch.zeros(structure.angles, antennas, dtype=torch.complex64)
         )
         self.register_buffer("typical", torch.zeros(antennas, antennas, dtype=torch.complex64))
 
     def encode(self, y: Tensor, rate: int, pilots: Tensor, noise_variance: float) -> Tensor:
-        return self._code(rate).encode(pair_posterior_mean(y, pilots, self.atoms, noise_variance))
+        return self.codes[rate].encode(pair_posterior_mean(y, pilots, self.atoms, noise_variance))
 
     def decode(
         self, report: Tensor, rate: int, pilots: Tensor, noise_variance: float
     ) -> tuple[Tensor, Callable[[], Tensor]]:
-        return self._code(rate).decode(report, self.typical)
-
-    def _code(self, rate: int) -> PathCode:
-        code = self.codes[rate]
-        assert isinstance(code, PathCode)
-        return code
+        return self.codes[rate].decode(report, self.typical)

@@ -21,6 +21,7 @@ from csifeed.schemes.few_pilots.path_coder import (
     pair_posterior_mean,
 )
 from csifeed.schemes.few_pilots.pilot_learning import PilotDesign
+from csifeed.schemes.layers import module_list
 from csifeed.schemes.tuning import SNR_DB, group_rate, tuning_groups
 from csifeed.tensors import TINY, complex_normal, energy, phasor, power, seeded, trace, unit
 from csifeed.training.budget import Budget
@@ -107,7 +108,7 @@ def fit_path_coder(
     coder = PathCoder(
         antennas, PathStructure(angles=len(grid), rates=tuple(c.fields for c in codes))
     )
-    coder.codes, coder.atoms, coder.typical = torch.nn.ModuleList(codes), atoms, typical
+    coder.codes, coder.atoms, coder.typical = module_list(codes), atoms, typical
     return coder, pilots
 
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from csifeed.estimation.components import SNR_CLASSES, Components
+from csifeed.coding.components import SNR_CLASSES, Components
 from csifeed.tensors import TINY, complex_normal, energy, power, seeded, unit
 from csifeed.training.budget import Budget
 from csifeed.training.loop import Recipe, optimize

@@ -49,8 +49,7 @@ def fit_projected_coder(
     cross = covariance @ pilots.mH
     lift = cross @ torch.linalg.pinv(pilots @ cross, hermitian=True)
     coder.taps, coder.lift, coder.unseen = taps, lift, covariance - lift @ cross.mH
-    if (
-        taps.eigenvectors
-    ):  # their decoded subbands have unit power per pilot, not the power received
+    # Their decoded subbands have unit power per pilot, not the power received.
+    if taps.eigenvectors:
         coder.lift = lift * (pilots @ cross).diagonal().real.mean().sqrt()
     return coder

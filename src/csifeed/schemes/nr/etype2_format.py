@@ -140,7 +140,10 @@ class Format:
         # Slot 0 holds the strongest coefficient's fixed amplitude and phase.
         slots, pad = sent.cumsum(1) * sent, torch.nn.functional.pad
         layer = Layer(
-            *(pad(delays, (1, 0)), window, strongest, reference.clamp_min(1)),
+            pad(delays, (1, 0)),
+            window,
+            strongest,
+            reference.clamp_min(1),
             bitmap=sent.bool().scatter(1, strongest[:, None], True),
             amplitudes=pad(k2, (1, 0), value=7).gather(1, slots),
             phases=pad(c, (1, 0)).gather(1, slots),

@@ -19,10 +19,8 @@ def choose_beams(precoders: Tensor, bases: Tensor, count: int) -> tuple[Tensor, 
     """
     weights = (precoders.mT @ bases.flatten(0, 1).mH).unflatten(3, bases.shape[:2])
     best = power(weights).sum((1, 2)).topk(count)
-    samples, rotation = (
-        torch.arange(len(weights), device=weights.device),
-        best.values.sum(2).argmax(1),
-    )
+    samples = torch.arange(len(weights), device=weights.device)
+    rotation = best.values.sum(2).argmax(1)
     beams = best.indices[samples, rotation].sort().values
     chosen = weights[samples, :, :, rotation].take_along_dim(beams[:, None, None], 3)
     return rotation, beams, chosen.mT.flatten(1, 2)

@@ -76,10 +76,8 @@ class Type1(Codebook):
         return pack(fields, field_widths(self.layout, self.settings.mode))
 
     def _precoders(self, report: Tensor) -> Tensor:
-        fields, groups = (
-            unpack(report, field_widths(self.layout, self.settings.mode)),
-            self._beam_groups(),
-        )
+        fields = unpack(report, field_widths(self.layout, self.settings.mode))
+        groups = self._beam_groups()
         chosen = groups[
             fields[:, :1] % len(groups), fields[:, 1:2] % groups.shape[1], fields[:, 2:] // 4
         ]

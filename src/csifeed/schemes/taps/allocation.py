@@ -135,6 +135,12 @@ class Allocator:
         rungs = self.grammar.rungs(levels, strengths, candidate.labels)
         indices = self.grammar.ladder.indices(values, rungs, price[:, None, None, None])
         return Message(
-            *(levels, candidate.gains, candidate.beams, counts.long()),
-            *(strengths, candidate.delays, candidate.labels, indices),
+            levels,
+            candidate.gains,
+            candidate.beams,
+            counts.long(),
+            strengths,
+            candidate.delays,
+            candidate.labels,
+            indices,
         )

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from csifeed.array import Array
+from csifeed.coding.components import Components, snr_classes
 from csifeed.coding.tables import Table
-from csifeed.estimation.components import Components, snr_classes
 from csifeed.schemes.taps.alignment import beam_grid, beam_phases, strongest_beams
 from csifeed.schemes.taps.allocation import water_levels
 from csifeed.tensors import TINY, energy, unit

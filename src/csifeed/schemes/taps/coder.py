@@ -8,8 +8,8 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from csifeed.array import Array
+from csifeed.coding.components import GROUPS, snr_classes
 from csifeed.errors import Record
-from csifeed.estimation.components import GROUPS, snr_classes
 from csifeed.metrics import squared_cosines
 from csifeed.schemes.taps.alignment import align_subbands, beam_grid, beam_phases, strongest_beams
 from csifeed.schemes.taps.allocation import Allocator, Candidate, water_levels
@@ -145,10 +145,8 @@ class TapCoder(nn.Module):
             coefficients = coefficients * (variances / (variances + noise))
         if self.eigenvectors:
             factor = self._pinned(labels) / (coefficients[:, 0, 0] + 1e-12)
-            coefficients, energies = (
-                coefficients * factor[:, None, None],
-                energies * power(factor)[:, None],
-            )
+            coefficients = coefficients * factor[:, None, None]
+            energies = energies * power(factor)[:, None]
             coefficients[:, 0, 0], energies[:, 0] = 0, 1
         parts = torch.view_as_real(coefficients.resolve_conj())
         return Candidate(gains_of(energies[:, 0]), beams, delays, labels, energies, parts)

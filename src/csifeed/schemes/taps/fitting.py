@@ -9,7 +9,7 @@ from torch import Tensor
 
 from csifeed.array import Array
 from csifeed.channels.dataset import TRAINING_BYTES, Channels
-from csifeed.estimation.components import GROUPS
+from csifeed.coding.components import GROUPS
 from csifeed.schemes.taps.alignment import align_subbands
 from csifeed.schemes.taps.allocation import water_levels
 from csifeed.schemes.taps.calibration import calibrate

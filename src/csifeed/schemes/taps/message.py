@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from csifeed.coding.components import GROUPS, Components
 from csifeed.coding.entropy import Reader, Writer
 from csifeed.coding.ladder import Ladder
 from csifeed.coding.tables import Table
-from csifeed.estimation.components import GROUPS, Components
 
 Batch = TypeVar("Batch")
 

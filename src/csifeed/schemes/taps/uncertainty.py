@@ -38,8 +38,14 @@ class Uncertainty(nn.Module):
             # About one tap's worth of the channel hides under the noise.
             outside = outside + noise * len(self.typical) * (self.subcarriers > 1)
         return Errors(
-            *(self, grammar.components.bases, message.counts, message.delays, message.labels),
-            *(phases, variances * message.present[..., None], outside / self.subcarriers),
+            self,
+            grammar.components.bases,
+            message.counts,
+            message.delays,
+            message.labels,
+            phases,
+            variances * message.present[..., None],
+            outside / self.subcarriers,
         )
 
 

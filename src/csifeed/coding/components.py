@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from csifeed.coding.derived import Deriving
-from csifeed.estimation.hermitian import features, from_features, outer_features
+from csifeed.hermitian import features, from_features, outer_features
 from csifeed.tensors import identity_like, rows_per_batch, seeded, unit
 
 # A tap's energy over the water level falls into classes 6 dB wide, from 12 dB up.

@@ -1,0 +1,71 @@
+"""The code in the docs runs as written, but for shorter fits on fewer channels."""
+
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import scipy.io
+
+import csifeed as cf
+from csifeed import cli
+from csifeed.schemes import factory
+from csifeed.studies import data, jobs
+from csifeed.studies.study_file import read_study
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    fit, simulate = factory.fit_scheme, cf.simulate
+
+    def quick_fit(family, settings, channels, validation, budget):
+        return fit(
+            family, settings, channels[:300], validation, replace(budget, steps=1, deadline=None)
+        )
+
+    def quick_simulate(preset, samples, *arguments, **options):
+        return simulate(preset, min(samples, 1000), *arguments, **options)
+
+    for module in (factory, jobs):
+        monkeypatch.setattr(module, "fit_scheme", quick_fit)
+    for module in (cf, data):
+        monkeypatch.setattr(module, "simulate", quick_simulate)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda p: p.name)
+def test_a_page_runs_from_top_to_bottom(page, quick, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scipy.io.savemat("site.mat", {"H": cf.simulate("umi", 400, array="1x32").h[..., 0].T.numpy()})
+    names = {"__name__": __name__}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(code, names)
+        elif language == "toml":
+            Path(code.split()[1]).write_text(code)
+        else:
+            for line in code.splitlines():
+                program, *arguments = shlex.split(line, comments=True)
+                assert program == "csifeed" and cli.run(arguments) == 0, line
+    assert not any(cf.Results.load(path).failures for path in Path().glob("*/results.json"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_long_commands_parse_and_links_lead_somewhere(page):
+    text = page.read_text()
+    for line in re.findall(r"(?:^    |`)csifeed ((?:run|simulate|reproduce) [^`\n]+)", text, re.M):
+        cli.app.parse_args(shlex.split(line, comments=True), exit_on_error=False)
+    for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_bundled_studies_are_valid():
+    for path in (*ROOT.glob("src/csifeed/studies/recipes/*.toml"), *ROOT.glob("benchmarks/*.toml")):
+        assert jobs.plan(read_study(path)) and jobs.plan(read_study(path, full=True))
