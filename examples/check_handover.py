@@ -26,7 +26,8 @@ class RangeDecoder:
         if len(counts) == 1:
             return 0
         ends, scale = np.cumsum(counts), self.width >> 24
-        symbol = int(np.searchsorted(ends, self.offset // scale, side="right"))
+        point = min(self.offset // scale, 2**24 - 1)  # only damaged bits lie past the table
+        symbol = int(np.searchsorted(ends, point, side="right"))
         self.offset -= scale * int(ends[symbol] - counts[symbol])
         self.width = scale * int(counts[symbol])
         if self.width < 2**32:
