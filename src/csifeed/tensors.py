@@ -26,7 +26,7 @@ def as_complex(values: TensorLike) -> Tensor:
 
 def power(values: Tensor) -> Tensor:
     """|x|^2, without the square root that `abs` would take."""
-    return values.real.square() + values.imag.square()
+    return torch.addcmul(values.real * values.real, values.imag, values.imag)
 
 
 def energy(values: Tensor, dim: int | tuple[int, ...] = -1, keepdim: bool = False) -> Tensor:

@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from csifeed.coding.bitfields import as_floats, float_fields, pack, unpack
+from csifeed.coding.components import Components
 from csifeed.coding.entropy import TOTAL, Reader, Writer, integer_counts, table_model
 from csifeed.coding.ladder import PRICE, Ladder
 from csifeed.coding.quantizers import lloyd, nearest
-from csifeed.tensors import seeded
+from csifeed.tensors import complex_normal, seeded
 
 
 @given(st.lists(st.integers(0, 32), min_size=1, max_size=12))
@@ -71,3 +72,23 @@ def test_the_ladder_is_within_a_third_of_a_bit_of_the_gaussian_bound(rung):
     ladder.write(writer, indices.numpy(), rungs.numpy())
     message = writer.finish(round(4000 * (math.log2(values.var() / error) / 2 + 0.33)))
     assert ladder.read(Reader(message), rungs.numpy()).tolist() == indices.tolist()
+
+
+def test_a_zero_costs_what_the_ladder_says():
+    ladder, rungs = Ladder(), torch.arange(-14, 40).repeat(4)
+    ladder.design()
+    indices = ladder.zero_indices(rungs)
+    assert ladder.values(indices, rungs).abs().max() <= 0.5
+    writer, length = Writer(), ladder.zero_lengths(rungs).sum().item()
+    ladder.write(writer, indices.numpy(), rungs.numpy())
+    assert writer.finish(math.ceil(length + 0.5)) is not None
+    assert writer.finish(math.floor(length) - 12) is None
+
+
+def test_each_vector_meets_the_basis_of_its_label():
+    components, x = Components(3, 5), complex_normal((4, 2, 5), seeded(0))
+    components.start(x.flatten(0, 1), seed=0)
+    labels = torch.randint(3, (4, 2), generator=seeded(1))
+    expected = torch.einsum("stac,sta->stc", components.bases[labels].conj(), x)
+    torch.testing.assert_close(components.coefficients(x, labels), expected)
+    torch.testing.assert_close(components.vectors(expected, labels), x)

@@ -5,6 +5,7 @@ import torch
 import csifeed as cf
 from csifeed.schemes.few_pilots.path_coder import OFF_GRID, PathCoder, pair_posterior_mean
 from csifeed.schemes.few_pilots.tree_code import TreeCode
+from csifeed.schemes.taps import allocation
 from csifeed.schemes.taps.delays import pursue
 from csifeed.tensors import complex_normal, seeded, trace
 from csifeed.training.budget import Budget
@@ -46,6 +47,14 @@ def test_the_symbols_arrive_exactly(taps, small, bits):
     assert fits.all() and received.counts.equal(sent.counts)
     for name in ("delays", "labels", "strengths", "indices"):
         assert getattr(received, name)[received.present].equal(getattr(sent, name)[sent.present])
+
+
+@pytest.mark.parametrize("bits", [32, 100])
+def test_searching_only_the_largest_values_loses_nothing(taps, small, bits, monkeypatch):
+    h = small("wide")[1].h
+    found = cf.nmse_db(h, taps.decode(taps.encode(h, bits)).mean)
+    monkeypatch.setattr(allocation, "NONZERO_BITS", 1)
+    assert found == pytest.approx(cf.nmse_db(h, taps.decode(taps.encode(h, bits)).mean), abs=0.02)
 
 
 @pytest.mark.parametrize("snr_db", [None, 5])

@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from csifeed.coding.derived import Deriving
 from csifeed.hermitian import features, from_features, outer_features
@@ -35,6 +35,24 @@ class Components(Deriving):
 
     def __len__(self) -> int:
         return len(self.groups)
+
+    def coefficients(self, vectors: Tensor, labels: Tensor) -> Tensor:
+        """Each of `vectors` `[..., antenna]` in the basis of its label."""
+        rows = self.derived("rows", lambda: self.bases.conj().resolve_conj().contiguous())
+        return _combine(vectors, rows, labels)
+
+    def vectors(self, coefficients: Tensor, labels: Tensor) -> Tensor:
+        """The inverse of `coefficients`."""
+        return _combine(coefficients, self.derived("columns", self.bases.mT.contiguous), labels)
+
+    def offset_counts(self) -> Tensor:
+        """How many coefficients `[component, depth]` have the offset -depth."""
+
+        def count() -> Tensor:
+            depths = torch.arange(1 - int(self.offsets.min()), device=self.offsets.device)
+            return (self.offsets[..., None] == -depths).sum(1).float()
+
+        return self.derived("offset counts", count)
 
     def costs(self, directions: Tensor, classes: Tensor) -> Tensor:
         """Bits plus priced error `[vector, component]`, up to a constant, of unit `directions`.
@@ -96,4 +114,17 @@ class Components(Deriving):
             centres = torch.zeros_like(centres).index_add_(
                 0, self.groups, points * members[:, None]
             )
-            centres = torch.nn.functional.normalize(centres)
+            centres = nn.functional.normalize(centres)
+
+
+def _combine(weights: Tensor, matrices: Tensor, labels: Tensor) -> Tensor:
+    """`weights @ matrices[labels]`, row by row, with no copy of a matrix for each row."""
+    size = matrices.shape[1]
+    table = torch.view_as_real(matrices).view(-1, 2 * size)
+    rows = labels.reshape(-1, 1) * size + torch.arange(size, device=labels.device)
+    real, imaginary = (
+        nn.functional.embedding_bag(rows, table, mode="sum", per_sample_weights=part.contiguous())
+        for part in (x.reshape(-1, size) for x in (weights.real, weights.imag))
+    )
+    sums = torch.complex(real[:, ::2] - imaginary[:, 1::2], real[:, 1::2] + imaginary[:, ::2])
+    return sums.view(*labels.shape, size)

@@ -36,7 +36,7 @@ class Choices:
 
     below: Tensor
     error: Tensor  # of rounding down
-    length: Tensor
+    length: Tensor  # beyond that of a zero
     error_saved: Tensor  # by rounding up instead
     length_added: Tensor
 
@@ -100,10 +100,20 @@ class Ladder(Deriving):
         low, length, high, added = rows.T.view(4, *below.shape)
         error = (scaled - low).square()
         saved = (error - (scaled - high).square()) - 1e9 * refined
-        return Choices(below, error, length + shift, saved, added)
+        return Choices(below, error, length, saved, added)
+
+    def zero_lengths(self, rungs: Tensor) -> Tensor:
+        """The bits of the value 0 on each rung."""
+        table, shift = _place(rungs)
+        return code_lengths(self.counts[:, LARGEST])[table] * (table > 0) + shift
+
+    def zero_indices(self, rungs: Tensor) -> Tensor:
+        """What `indices` gives for the value 0: with plain bits, the middle cell."""
+        return (1 << _place(rungs)[1]) >> 1
 
     def _rows(self) -> Tensor:
         lengths = code_lengths(self.counts[:, LARGEST:])
+        lengths = lengths - lengths[:, :1]
         lengths[0] = 0
         columns = [self.centroids[:, :-1], lengths[:, :-1], self.centroids[:, 1:], lengths.diff()]
         return torch.stack(columns, -1).flatten(0, 1)

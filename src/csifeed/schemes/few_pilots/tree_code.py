@@ -75,7 +75,7 @@ class TreeCode(nn.Module):
         words = self.codebooks.flatten(0, 1).index_select(0, flat).unflatten(0, fields[:, 1:].shape)
         ratios = torch.view_as_complex((words * self.scales[labels][..., None]).sum(1).contiguous())
         coefficients = nn.functional.pad(ratios, (1, 0), value=1.0)
-        return unit((self.components.bases[labels] @ coefficients[..., None])[..., 0])
+        return unit(self.components.vectors(coefficients, labels))
 
     def _label_costs(self, directions: Tensor) -> Tensor:
         classes = torch.full((len(directions),), self.snr_class, device=directions.device)
@@ -83,7 +83,7 @@ class TreeCode(nn.Module):
 
     def _ratios(self, directions: Tensor, labels: Tensor) -> Tensor:
         """The later coefficients over the first."""
-        z = (directions.conj()[..., None, :] @ self.components.bases[labels])[..., 0, :].conj()
+        z = self.components.coefficients(directions.expand(*labels.shape, -1), labels)
         return z[..., 1:] * z[..., :1].conj() / (power(z[..., :1]) + 1e-6)
 
     def fit(self, x: Tensor, validation: Tensor, budget: Budget, title: str) -> None:

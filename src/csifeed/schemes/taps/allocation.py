@@ -7,11 +7,22 @@ import torch
 from torch import Tensor, nn
 
 from csifeed.coding.ladder import PRICE, Choices
-from csifeed.schemes.taps.message import LEVELS, STRENGTHS, UNIT_GAIN, Grammar, Message, steps_of
+from csifeed.schemes.taps.message import (
+    LEVELS,
+    STRENGTHS,
+    UNIT_GAIN,
+    Grammar,
+    Message,
+    rate_class,
+    steps_of,
+    tap_rungs,
+)
 from csifeed.tensors import TINY
 
 TAP_OVERHEAD_BITS = 14
 PRICE_ROUNDS, PRICE_OCTAVES = 6, 4.0
+# At any step, a Gaussian source spends more than so many bits for each value that is not zero.
+NONZERO_BITS = 3
 
 
 @lru_cache(maxsize=8)
@@ -49,7 +60,7 @@ class _Trial:
     """Some levels `[trial, sample]`, with errors in squared steps."""
 
     strengths: Tensor
-    choices: Choices
+    choices: Choices  # [trial, sample, largest value]
     error: Tensor  # [trial, sample, tap], with every magnitude rounded down
     length: Tensor
     unsent: Tensor  # the energy of the later taps
@@ -57,13 +68,28 @@ class _Trial:
 
 
 class Allocator:
-    """Minimises error + price x bits, with the level and the price set so that the budget holds."""
+    """Minimises error + price x bits, with the level and the price set so that the budget holds.
 
-    def __init__(self, grammar: Grammar, candidate: Candidate, rate_class: int, budget: Tensor):
-        self.grammar, self.candidate, self.budget = grammar, candidate, budget
-        self.level_lengths = grammar.level.lengths[rate_class]
-        self.magnitudes = candidate.coefficients.abs()
-        later = self.magnitudes[:, 1:].square().sum((2, 3))
+    Only a channel's largest values are searched. The others are zero, at a cost known by the tap.
+    """
+
+    def __init__(self, grammar: Grammar, candidate: Candidate, bits: int, margin: float):
+        self.grammar, self.candidate, self.budget = grammar, candidate, bits - margin
+        self.level_lengths = grammar.level.lengths[rate_class(bits)]
+        values, components = candidate.coefficients.flatten(1), grammar.components
+        count = min(values.shape[1], bits // NONZERO_BITS)
+        self.magnitudes, self.places = values.abs().topk(count, sorted=False)
+        self.owners = self.places // candidate.coefficients[0, 0].numel()
+        self.offsets = components.offsets[
+            candidate.labels.gather(1, self.owners), self.places // 2 % components.offsets.shape[1]
+        ]
+        zeroed = values.scatter(1, self.places, 0).view_as(candidate.coefficients)
+        self.zeroed = zeroed.square().sum((2, 3))
+        counts = components.offset_counts()
+        rungs, depths = (torch.arange(n, device=values.device) for n in (LEVELS, counts.shape[1]))
+        # [label, tap's rung]: the bits of a tap of zeros.
+        self.zeros = 2 * counts @ grammar.ladder.zero_lengths(rungs - depths[:, None])
+        later = candidate.coefficients[:, 1:].square().sum((2, 3))
         self.unsent = nn.functional.pad(later.flip(1).cumsum(1).flip(1), (0, 1))
         first = (candidate.gains - UNIT_GAIN)[:, None]
         self.drops = (first - candidate.energies.clamp_min(TINY).log2()).round().long()
@@ -103,8 +129,13 @@ class Allocator:
         grammar = self.grammar
         strengths = ((levels >> 1)[..., None] - self.drops).clamp(1, STRENGTHS - 1)
         per_step = 1 / steps_of(levels, self.candidate.gains)[..., None]
-        rungs = grammar.rungs(levels, strengths, self.candidate.labels)
-        choices = grammar.ladder.choices(self.magnitudes * per_step[..., None, None], rungs)
+        rungs, labels = tap_rungs(levels, strengths), self.candidate.labels
+        own_rungs = rungs.gather(2, self.owners.expand(len(levels), -1, -1)) + self.offsets
+        choices = grammar.ladder.choices(self.magnitudes * per_step, own_rungs)
+        zeros = self.zeros[labels, rungs]
+        if grammar.pinned:
+            pinned = rungs[..., 0] + grammar.components.offsets[labels[:, 0], 0]
+            zeros[..., 0] -= 2 * grammar.ladder.zero_lengths(pinned)
         contexts, table = grammar.strength_contexts(strengths), grammar.strength.lengths
         announced = nn.functional.pad(table[contexts[..., :-1], strengths[..., 1:]], (1, 0))
         ending = table[contexts, 0]
@@ -112,28 +143,36 @@ class Allocator:
         return _Trial(
             strengths,
             choices,
-            error=choices.error.sum((-2, -1)),
+            error=self._by_tap(choices.error) + self.zeroed * per_step.square(),
             unsent=self.unsent * per_step.square(),
-            length=choices.length.sum((-2, -1)) + self.side + announced,
+            length=self._by_tap(choices.length) + zeros + self.side + announced,
             closing=ending + (self.head + self.level_lengths[levels])[..., None],
         )
+
+    def _by_tap(self, values: Tensor) -> Tensor:
+        sums = values.new_zeros(len(values), *self.side.shape)
+        return sums.scatter_add_(2, self.owners.expand_as(values), values)
 
     def _settle(self, trial: _Trial, price: Tensor | float) -> tuple[Tensor, Tensor, Tensor]:
         """The error, the length and the number of taps, at a price for each report."""
         choices = trial.choices
-        up = choices.rounds_up(price if isinstance(price, float) else price[..., None, None])
-        error = (trial.error - (choices.error_saved * up).sum((-2, -1))).cumsum(-1) + trial.unsent
-        length = (trial.length + (choices.length_added * up).sum((-2, -1))).cumsum(
-            -1
-        ) + trial.closing
+        up = choices.rounds_up(price).float()
+        error = (trial.error - self._by_tap(choices.error_saved * up)).cumsum(-1) + trial.unsent
+        length = (trial.length + self._by_tap(choices.length_added * up)).cumsum(-1) + trial.closing
         last = (error + price * length).argmin(-1, keepdim=True)
         return error.gather(-1, last)[..., 0], length.gather(-1, last)[..., 0], last[..., 0] + 1
 
     def _message(self, levels: Tensor, strengths: Tensor, price: Tensor, counts: Tensor) -> Message:
         candidate = self.candidate
-        values = candidate.coefficients / steps_of(levels, candidate.gains)[:, None, None, None]
+        ladder, steps = self.grammar.ladder, steps_of(levels, candidate.gains)[:, None]
         rungs = self.grammar.rungs(levels, strengths, candidate.labels)
-        indices = self.grammar.ladder.indices(values, rungs, price[:, None, None, None])
+        largest = ladder.indices(
+            candidate.coefficients.flatten(1).gather(1, self.places) / steps,
+            rungs.flatten(1).gather(1, self.places // 2),
+            price[:, None],
+        )
+        indices = ladder.zero_indices(rungs).repeat(1, 1, 1, 2)
+        indices.view(len(indices), -1).scatter_(1, self.places, largest)
         return Message(
             levels,
             candidate.gains,

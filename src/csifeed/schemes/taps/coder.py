@@ -104,9 +104,7 @@ class TapCoder(nn.Module):
         delays, basis, taps = taps_of(h, self.structure.grid, int(self.searched[rate_class(bits)]))
         tries, levels = self.effort(bits)
         candidate = self._candidate(delays, taps, bits, noise, tries)
-        budget = torch.tensor(bits - margin, device=h.device)
-        allocator = Allocator(self.grammar, candidate, rate_class(bits), budget)
-        message = allocator.solve(levels)
+        message = Allocator(self.grammar, candidate, bits, margin).solve(levels)
         if tries == 1:
             return message, candidate, basis
         found = self.tap_values(message).unflatten(0, (-1, tries)).flatten(2)
@@ -139,7 +137,7 @@ class TapCoder(nn.Module):
         beams, delays, taps, energies = (
             x.repeat_interleave(tries, 0) for x in (beams, delays, taps, energies)
         )
-        coefficients = (taps.conj()[:, :, None] @ components.bases[labels])[:, :, 0].conj()
+        coefficients = components.coefficients(taps, labels)
         if noise:
             variances = energies[..., None] * torch.exp2(components.offsets[labels] / 2)
             coefficients = coefficients * (variances / (variances + noise))
@@ -148,7 +146,7 @@ class TapCoder(nn.Module):
             coefficients = coefficients * factor[:, None, None]
             energies = energies * power(factor)[:, None]
             coefficients[:, 0, 0], energies[:, 0] = 0, 1
-        parts = torch.view_as_real(coefficients.resolve_conj())
+        parts = torch.view_as_real(coefficients)
         return Candidate(gains_of(energies[:, 0]), beams, delays, labels, energies, parts)
 
     def _labels(self, directions: Tensor, log2_ratios: Tensor, tries: int) -> Tensor:
@@ -176,5 +174,5 @@ class TapCoder(nn.Module):
         coefficients = torch.view_as_complex(grammar.ladder.values(message.indices, rungs)) * steps
         if self.eigenvectors:
             coefficients[:, 0, 0] = self._pinned(message.labels)
-        taps = grammar.components.bases[message.labels] @ coefficients[..., None]
-        return taps[..., 0] * message.present[..., None] * self.phases(message.beams)[:, None]
+        taps = grammar.components.vectors(coefficients, message.labels)
+        return taps * message.present[..., None] * self.phases(message.beams)[:, None]

@@ -26,7 +26,8 @@ def coder_cost(coder: TapCoder, bits: int) -> Cost:
     )
     labels = taps * antennas**2 * (structure.components + 2)
     tries, levels = coder.effort(bits)
-    # A trial of a level takes about six operations a value, and one of a price three.
+    # A trial of a level takes about six operations a value, and one of a price three. Every
+    # value is counted, though a short report tries only its largest.
     rounding = (
         2 * taps * antennas * (6 * (LEVELS.bit_length() + levels) + 3 * levels * PRICE_ROUNDS)
     )

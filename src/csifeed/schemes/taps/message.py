@@ -63,6 +63,11 @@ def steps_of(levels: Tensor, gains: Tensor) -> Tensor:
     return torch.exp2((2 * (gains - UNIT_GAIN) - levels) / 4)
 
 
+def tap_rungs(levels: Tensor, strengths: Tensor) -> Tensor:
+    """The rung `[..., tap]` of a coefficient with the offset 0."""
+    return 2 * strengths + (levels & 1)[..., None] - 2
+
+
 class Grammar(nn.Module):
     """The order of a report's symbols, and the integer tables that code them.
 
@@ -85,8 +90,7 @@ class Grammar(nn.Module):
 
     def rungs(self, levels: Tensor, strengths: Tensor, labels: Tensor) -> Tensor:
         """`[..., tap, coefficient, 1]`. Only integers enter, so both ends agree exactly."""
-        tap_rungs = 2 * strengths + (levels & 1)[..., None] - 2
-        rungs = tap_rungs[..., None] + self.components.offsets[labels]
+        rungs = tap_rungs(levels, strengths)[..., None] + self.components.offsets[labels]
         if self.pinned:
             rungs[..., 0, 0] = UNCODED
         return rungs[..., None]
