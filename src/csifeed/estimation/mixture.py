@@ -1,6 +1,7 @@
 """Zero-mean complex Gaussian mixtures: fitting, and the posterior under linear observations."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -26,8 +27,7 @@ class Mixture:
 
     def log_likelihood(self, x: Tensor, noise_variance: float) -> float:
         """The mean over `x` plus noise, up to a constant."""
-        identity = identity_like(self.covariances)
-        seen = self.observed(identity, noise_variance * identity)
+        seen = self.observed(None, noise_variance * identity_like(self.covariances))
         expected_noise = noise_variance * trace(seen.precisions)
         scores = [seen.scores(batch) - expected_noise for batch in x.split(256)]
         return torch.cat(scores).logsumexp(1).mean().item()
@@ -41,12 +41,13 @@ class Mixture:
         draws = torch.cat([part @ root.T for part, root in zip(white, roots, strict=True)])
         return draws[torch.randperm(count, generator=generator)]
 
-    def observed(self, pilots: Tensor, noise: Tensor) -> "ObservedMixture":
-        """The mixture seen as y = pilots h + n, for noise of covariance `noise`."""
-        cross = self.covariances @ pilots.mH
-        seen = (pilots @ cross + noise).to(torch.complex128)
-        rounding = 1e-6 * trace(seen)[:, None, None] / seen.shape[-1] + TINY
-        factor = torch.linalg.cholesky(seen + rounding * identity_like(seen))
+    def observed(self, pilots: Tensor | None, noise: Tensor | float) -> "ObservedMixture":
+        """The mixture seen as y = pilots h + n, or h + n, for noise of covariance `noise`."""
+        cross = self.covariances if pilots is None else self.covariances @ pilots.mH
+        seen = ((cross if pilots is None else pilots @ cross) + noise).to(torch.complex128)
+        rounding = 1e-6 * trace(seen)[:, None] / seen.shape[-1] + TINY
+        seen.diagonal(dim1=1, dim2=2).add_(rounding)
+        factor = torch.linalg.cholesky(seen)
         log_determinants = 2 * factor.diagonal(dim1=-2, dim2=-1).real.log().sum(-1)
         offsets = self.weights.clamp_min(TINY).log() - log_determinants.to(self.weights)
         return ObservedMixture(self, cross, torch.cholesky_inverse(factor).to(cross), offsets)
@@ -59,6 +60,14 @@ class ObservedMixture:
     precisions: Tensor  # the inverse of E[y y^H] for each component
     offsets: Tensor  # log weight - log det E[y y^H]
 
+    @cached_property
+    def _filters(self) -> Tensor:
+        return self.cross @ self.precisions
+
+    @cached_property
+    def _error_covariances(self) -> Tensor:
+        return self.prior.covariances - self._filters @ self.cross.mH
+
     def scores(self, y: Tensor) -> Tensor:
         """Each component's log joint density with `y` `[sample, pilot]`, up to a constant."""
         return self.offsets - outer_features(y) @ features(self.precisions).T
@@ -67,15 +76,14 @@ class ObservedMixture:
         """E[h | y]: the components' LMMSE estimates, weighted by their posterior probabilities."""
         if responsibilities is None:
             responsibilities = posterior(self.scores(y))
-        filters = _blend(responsibilities, self.cross @ self.precisions)
+        filters = _blend(responsibilities, self._filters)
         return (filters @ y[..., None])[..., 0]
 
     def second_moment(self, y: Tensor, responsibilities: Tensor) -> Tensor:
         """E[h h^H | y]."""
-        filters = self.cross @ self.precisions
-        means = (y @ filters.flatten(0, 1).T).unflatten(1, filters.shape[:2])
-        spread = _blend(responsibilities, self.prior.covariances - filters @ self.cross.mH)
-        return spread + (means * responsibilities[..., None]).mT @ means.conj()
+        means = (y @ self._filters.flatten(0, 1).T).unflatten(1, self._filters.shape[:2])
+        spread = _blend(responsibilities, self._error_covariances)
+        return spread.baddbmm((means * responsibilities[..., None]).mT, means.conj())
 
 
 def _blend(weights: Tensor, matrices: Tensor) -> Tensor:
@@ -123,8 +131,7 @@ def fit_mixture(
 
 def _statistics(x: Tensor, mixture: Mixture) -> tuple[Tensor, Tensor]:
     """Each component's expected count and scatter matrix."""
-    identity = identity_like(mixture.covariances)
-    seen = mixture.observed(identity, 0 * identity)
+    seen = mixture.observed(None, 0.0)
     precisions = features(seen.precisions)
     counts, scatter = torch.zeros_like(seen.offsets), torch.zeros_like(precisions)
     for batch in x.split(rows_per_batch(precisions.shape[1])):

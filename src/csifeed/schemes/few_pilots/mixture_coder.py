@@ -12,7 +12,7 @@ from csifeed.errors import Record
 from csifeed.estimation.mixture import Mixture, ObservedMixture, posterior
 from csifeed.schemes.few_pilots.tree_code import TreeCode
 from csifeed.schemes.layers import module_list
-from csifeed.tensors import energy, identity_like
+from csifeed.tensors import energy, identity_like, rows_per_batch
 
 
 class RateFields(Record):
@@ -55,19 +55,24 @@ class RateCode(nn.Module):
         x = self.tree.directions(fields[:, 1:]) * self.norms[fields[:, :1]]
         classes = self.noise_classes[fields[:, 1], fields[:, 0]]
         rows, noise = self.weighting @ pilots, noise_variance * self.weighting @ self.weighting.mH
+        size = min(128, rows_per_batch(pilots.shape[1] ** 2))
 
-        def by_class(moment: Callable[[ObservedMixture, Tensor, Tensor], Tensor]) -> Tensor:
-            parts, order = [], classes.argsort(stable=True)
+        def by_class(
+            moment: Callable[[ObservedMixture, Tensor, Tensor], Tensor], axes: int
+        ) -> Tensor:
+            result = x.new_empty(len(x), *[pilots.shape[1]] * axes)
             for value in classes.unique().tolist():
                 seen = prior.observed(rows, noise + 2.0**value * identity_like(noise))
-                for part in x[classes == value].split(128):
-                    parts.append(moment(seen, part, posterior(seen.scores(part))))
-            return torch.cat(parts)[order.argsort()]
+                for part in (classes == value).nonzero()[:, 0].split(size):
+                    result[part] = moment(seen, x[part], posterior(seen.scores(x[part])))
+            return result
 
         def covariance() -> Tensor:
-            return by_class(ObservedMixture.second_moment) - mean[:, :, None] * mean.conj()[:, None]
+            return by_class(ObservedMixture.second_moment, 2).addcmul_(
+                mean[:, :, None], -mean.conj()[:, None]
+            )
 
-        mean = by_class(ObservedMixture.mean)
+        mean = by_class(ObservedMixture.mean, 1)
         return mean, covariance
 
 

@@ -46,7 +46,8 @@ def fit_mixture_coder(
     priors = _fit_priors(h, validation, array, budget.part(0.3))
     small = [prior for prior in priors if len(prior.weights) <= 64]
     guide = max(small, key=lambda prior: prior.log_likelihood(validation[:2000], 0.1))
-    groups = tuning_groups(validation[..., None], users)
+    # A group's covariances and precoder grow with the array, so large arrays get fewer groups.
+    groups = tuning_groups(validation[..., None], users)[: max(30, 2**20 // array.antennas**2)]
     fields = [_fields(bits, len(pilots), energy(h @ pilots.T)) for bits in rates]
     design = PilotDesign(pilots, len(rates), learn_pilots)
     # The label tells the component, which the stand-in for the quantiser takes as given.
