@@ -63,15 +63,19 @@ class Type1(Codebook):
 
     def _pmi(self, precoders: Tensor, bits: int) -> Tensor:
         """An exhaustive search for the highest SGCS."""
-        first, second = (precoders.mT @ self.beams.flatten(0, 1).mH).unbind(1)
-        # |first + conj(phi_n) second|^2, by way of the cross term.
-        cross = 2 * first.conj() * second
-        shared = power(first) + power(second)
-        turned = torch.stack([cross.real, cross.imag, -cross.real, -cross.imag], -1)
-        groups = self._beam_groups()
-        gains = (shared[..., None] + turned)[:, :, groups.flatten(0, 1)].flatten(3).max(3)
-        group = gains.values.sum(1).argmax(1, keepdim=True)
-        subbands = gains.indices.take_along_dim(group[..., None], 2)[..., 0]
+        groups, beams = self._beam_groups(), self.beams.flatten(0, 1)
+        members = groups.flatten(0, 1)
+
+        def best_group(batch: Tensor) -> Tensor:
+            first, second = (batch.mT @ beams.mH).unbind(1)
+            # The most of |first + conj(phi_n) second|^2 over n, by way of the cross term.
+            cross = first.conj() * second
+            gains = power(first) + power(second) + 2 * cross.real.abs().maximum(cross.imag.abs())
+            return gains.mT[:, members].amax(2).sum(2).argmax(1, keepdim=True)
+
+        group = torch.cat([best_group(batch) for batch in precoders.split(128)])
+        first, second = (precoders.mT @ beams[members[group]].mH)[..., None].unbind(1)
+        subbands = power(first + CO_PHASES.to(self.device).conj() * second).flatten(2).argmax(2)
         fields = torch.cat([group // groups.shape[1], group % groups.shape[1], subbands], 1)
         return pack(fields, field_widths(self.layout, self.settings.mode))
 
