@@ -54,7 +54,14 @@ def arrange(values: np.ndarray, names: list[str]) -> np.ndarray:
     ]
     shape = [math.prod(values.shape[axis] for axis in group) for group in groups]
     values = values.transpose([axis for group in groups for axis in group]).reshape(shape)
-    return values[..., 0] + 1j * values[..., 1] if "complex" in names else values[..., 0]
+    return joined(values[..., 0], values[..., 1]) if "complex" in names else values[..., 0]
+
+
+def joined(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
+    """real + 1j imaginary, with no array in between."""
+    values = np.empty_like(real, np.result_type(real, imaginary, np.complex64))
+    values.real, values.imag = real, imaginary
+    return values
 
 
 def rows_fastest(h: np.ndarray, array: Array) -> np.ndarray:

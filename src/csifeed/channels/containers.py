@@ -16,6 +16,7 @@ import h5py
 import numpy as np
 import scipy.io
 
+from csifeed.channels.axes import joined
 from csifeed.errors import CsifeedError
 from csifeed.storage.memory import check_fits
 
@@ -43,9 +44,9 @@ def variables_of(path: Path) -> Iterator[dict[str, Variable]]:
         raise CsifeedError(f"{path}: no such file")
     if path.suffix.lower() not in SUFFIXES:
         raise CsifeedError(f"{path}: the suffix must be one of {', '.join(SUFFIXES)}")
-    readers = {".npy": _npy, ".npz": _npz, ".mat": _hdf5 if h5py.is_hdf5(path) else _matlab}
+    reader = {".npy": _npy, ".npz": _npz, ".mat": _matlab}.get(path.suffix.lower(), _hdf5)
     try:
-        with readers.get(path.suffix.lower(), _hdf5)(path) as found:
+        with (_hdf5 if reader is _matlab and h5py.is_hdf5(path) else reader)(path) as found:
             yield {variable.name: variable for variable in found}
     except CsifeedError:
         raise
@@ -138,7 +139,7 @@ def _hdf5(path: Path) -> Iterator[list[Variable]]:
 
         def read() -> np.ndarray:
             values = node[()]
-            values = values[parts[0]] + 1j * values[parts[1]] if parts else values
+            values = joined(values[parts[0]], values[parts[1]]) if parts else values
             return values if matlab_class is None else values.T
 
         shape = node.shape if matlab_class is None else node.shape[::-1]

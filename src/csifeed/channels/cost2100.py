@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from csifeed.channels.axes import joined
 from csifeed.errors import CsifeedError
 from csifeed.metrics import cosine_similarity
 from csifeed.tensors import TensorLike, as_complex
@@ -18,8 +19,9 @@ def antenna_delay(stored: np.ndarray) -> np.ndarray:
     """
     if stored.ndim != 2 or stored.shape[1] != 2 * ANGLES * DELAYS or np.iscomplexobj(stored):
         raise CsifeedError(f"layout 'cost2100' needs real [sample, 2048], not {stored.shape}")
-    parts = stored.reshape(-1, 2, ANGLES, DELAYS) - 0.5
-    return np.fft.ifft(parts[:, 0] + 1j * parts[:, 1], axis=1, norm="ortho")
+    h = joined(*stored.reshape(-1, 2, ANGLES, DELAYS).swapaxes(0, 1))
+    h -= 0.5 + 0.5j
+    return np.fft.ifft(h, axis=1, norm="ortho", out=h)
 
 
 def cost2100_rho(full_band: TensorLike, estimate: TensorLike) -> float:

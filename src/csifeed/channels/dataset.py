@@ -12,7 +12,7 @@ from torch import Tensor
 from csifeed.array import Array
 from csifeed.channels.file import ChannelFile, create_file
 from csifeed.channels.layout import Kind, Layout, Normalize, default_normalize
-from csifeed.channels.scaling import mean_powers, scaled, usable_rows
+from csifeed.channels.scaling import CACHED_ENTRIES, mean_powers, scaled, usable_rows
 from csifeed.channels.splitting import near_copies, split_rows
 from csifeed.errors import CsifeedError
 from csifeed.storage.atomic import PathLike
@@ -80,8 +80,11 @@ class Channels:
             layout = layout.replace(scale=scale or powers[rows].mean().rsqrt().item())
             factors.fill_(layout.scale)
         source = torch.empty(len(rows), *layout.shape, dtype=torch.complex64)
-        for part in torch.arange(len(rows)).split(rows_per_batch(layout.entries)):
-            source[part] = scaled(raw[rows[part]], factors[part], layout)
+        size = rows_per_batch(layout.entries, CACHED_ENTRIES)
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
+            kept = raw[part] if len(rows) == len(raw) else raw[rows[part]]
+            source[part] = scaled(kept, factors[part], layout)
         self._hold(
             source, layout, factors, None if groups is None else _numbered(groups, raw)[rows]
         )

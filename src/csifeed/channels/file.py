@@ -82,12 +82,19 @@ class ChannelFile:
         chunk = rows_per_batch(self.layout.entries, CHUNK_ENTRIES)
         window = ascending // rows_per_batch(self.layout.entries)
         breaks = ((ascending.diff() > 2 * chunk) | (window.diff() > 0)).nonzero()[:, 0] + 1
+        in_order = bool((rows.diff() == 1).all())
         with _damage_named(self.path):
             for run, place in zip(
                 ascending.tensor_split(breaks), places.tensor_split(breaks), strict=True
             ):
-                if len(run):
-                    first, last = int(run[0]), int(run[-1])
+                if not len(run):
+                    continue
+                first, last, start = int(run[0]), int(run[-1]), int(place[0])
+                if in_order:
+                    self._h.read_direct(
+                        result.numpy(), np.s_[first : last + 1], np.s_[start : start + len(run)]
+                    )
+                else:
                     result[place] = torch.from_numpy(self._h[first : last + 1])[run - first]
         return result
 

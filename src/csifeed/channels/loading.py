@@ -10,7 +10,7 @@ from torch import Tensor
 
 from csifeed.array import Array
 from csifeed.channels import cost2100
-from csifeed.channels.axes import SAMPLE_AXES, arrange, array_of, parse_axes, rows_fastest
+from csifeed.channels.axes import SAMPLE_AXES, arrange, array_of, joined, parse_axes, rows_fastest
 from csifeed.channels.containers import Variable, files_in, variables_of
 from csifeed.channels.dataset import Channels
 from csifeed.channels.description import LAYOUTS, Description
@@ -126,7 +126,9 @@ def _read(
         )
     if settings.antenna_order == "columns" and array and not stated:
         h = rows_fastest(h, array)
-    frequency_response = _on_grid(as_complex(h), "delay" in names, settings)
+    # MATLAB's arrays stay as they lie, until scaling copies them anyway.
+    tensor = as_complex(h.T).permute(3, 2, 1, 0) if h.flags.f_contiguous else as_complex(h)
+    frequency_response = _on_grid(tensor, "delay" in names, settings)
     groups = None
     if settings.group is not None:
         folded = [size for size, n in zip(values.shape, names, strict=True) if n in SAMPLE_AXES]
@@ -158,7 +160,7 @@ def _values(variables: dict[str, Variable], settings: Description) -> np.ndarray
         return values[0]
     if values[0].shape != values[1].shape or any(variable.is_complex for variable in chosen):
         raise CsifeedError("a real and an imaginary variable must be real and of one shape")
-    return values[0] + 1j * values[1]
+    return joined(*values)
 
 
 def _usual_axes(shape: tuple[int, ...], settings: Description, single: bool) -> str:

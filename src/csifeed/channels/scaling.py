@@ -8,15 +8,23 @@ from torch import Tensor
 
 from csifeed.channels.layout import Layout
 from csifeed.errors import CsifeedError
-from csifeed.tensors import power, rows_per_batch, unit
+from csifeed.tensors import rows_per_batch, unit
 
 log = logging.getLogger(__name__)
+
+# Work on so many entries at a time stays in the cache, and needs no fresh memory.
+CACHED_ENTRIES = 2**18
 
 
 def mean_powers(h: Tensor) -> Tensor:
     """Each channel's mean power per entry, in double precision so that raw values stay in range."""
-    batches = h.split(rows_per_batch(h.shape[1] * h.shape[2]))
-    return torch.cat([power(batch.to(torch.complex128)).mean((1, 2)) for batch in batches])
+    entries = h.shape[1] * h.shape[2]
+    norms = torch.empty(len(h), dtype=torch.float64)
+    size = rows_per_batch(entries, CACHED_ENTRIES)
+    for batch, norm in zip(h.split(size), norms.split(size), strict=True):
+        parts = torch.view_as_real(batch.resolve_conj()).double()
+        torch.linalg.vector_norm(parts, dim=(1, 2, 3), out=norm)
+    return norms.square() / entries
 
 
 def usable_rows(powers: Tensor) -> Tensor:

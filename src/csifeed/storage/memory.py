@@ -4,11 +4,12 @@ import psutil
 
 from csifeed.errors import CsifeedError
 
+MEMORY_BYTES = psutil.virtual_memory().total
+
 
 def check_fits(size: int, what: str) -> None:
-    total = psutil.virtual_memory().total
-    if size > total:
+    if size > MEMORY_BYTES:
         raise CsifeedError(
-            f"{what} would take {size / 1e9:,.1f} GB, and this machine has {total / 1e9:.1f} GB "
-            "of memory"
+            f"{what} would take {size / 1e9:,.1f} GB, and this machine has "
+            f"{MEMORY_BYTES / 1e9:.1f} GB of memory"
         )
