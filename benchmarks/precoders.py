@@ -1,5 +1,6 @@
 """Each precoder beside Sionna's or its textbook form. A size counts groups of users."""
 
+import importlib
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -45,7 +46,7 @@ def _jobs(data: str, users: int, sizes: dict[str, int]) -> Iterator[Job]:
         yield Job(
             *("precode", name, f"{data}, {users} users"),
             *(partial(bind, getattr(cf.precoding, name)), command, sizes),
-            peer=(title, partial(bind, peer)),
+            peer=(title, partial(_imported, bind, peer)),
             quality=partial(_sum_rate, data, users),
         )
 
@@ -73,6 +74,11 @@ def _precoding(data: str, users: int, robust: bool, solver: Callable, groups: in
     scheme = cf.load_scheme(f"{data}.model")
     belief = scheme.decode(scheme.encode(scheme.observe(h.flatten(0, 1), SNR_DB)))
     return partial(solver, belief.mean.view_as(h), belief.covariance().view(*h.shape, -1), NOISE)
+
+
+def _imported(bind: Callable, peer: Callable, groups: int) -> partial:
+    importlib.import_module("sionna.phy.mimo")  # before the clock starts
+    return bind(peer, groups)
 
 
 def _sum_rate(data: str, users: int, groups: int, v: Tensor) -> float:

@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, NullLocator
 
 from csifeed.studies.results import CAPTIONS, METRICS, Point, Results, caption
@@ -35,6 +36,7 @@ AXIS_TITLES = {
     "users": "Users (count)",
 }
 MOST_FIGURES = 24
+FAR_ABOVE = 2  # a reference so many times higher would press the other lines together
 WIDTH = 5.8  # inches; at a phone's width the text is still 10 px high
 
 
@@ -112,7 +114,12 @@ def _figure(
     for name, line in _lines(points, axis).items():
         style = _style(results, line[0])
         if getattr(line[0], axis) is None:
-            handles[name] = plot.axhline(line[0].metrics[metric].mean, **style)
+            level = line[0].metrics[metric]
+            highest = max(p.metrics[metric].mean for p in points if p not in line)
+            if line[0].is_reference and level.mean > FAR_ABOVE * highest > 0:
+                handles[f"{name}: {level.mean:.1f}, above the plot"] = Line2D([], [], linestyle="")
+            else:
+                handles[name] = plot.axhline(level.mean, **style)
             continue
         line = sorted(line, key=lambda point: getattr(point, axis))
         x, (y, margin) = [getattr(point, axis) for point in line], _values(line, metric)
@@ -120,6 +127,8 @@ def _figure(
     for curve in (results.study or {}).get("published", []):
         if (curve["axis"], curve["metric"]) == (axis, metric):
             handles[curve["label"]] = plot.plot(curve["x"], curve["y"], "kx:")[0]
+    if metric == "percent_of_perfect" and results.target_percent:
+        handles["target"] = plot.axhline(results.target_percent, color="black", linestyle=":")
     _ticks(plot, axis, sorted({getattr(p, axis) for p in points} - {None}))
     plot.set(xlabel=AXIS_TITLES[axis], ylabel=METRICS[metric].heading, title=caption(fixed))
     return _with_legend(figure, handles)
