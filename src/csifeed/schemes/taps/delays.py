@@ -5,7 +5,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from csifeed.tensors import energy, power, rows_per_batch, unit
+from csifeed.tensors import power, unit
 
 # A delay is passed over when the chosen ones explain all but this share of it.
 LEAST_NOVELTY = 2e-3
@@ -13,9 +13,7 @@ LEAST_NOVELTY = 2e-3
 
 def taps_of(h: Tensor, grid: int, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """Delays `[sample, tap]`, their basis, and the taps `[sample, tap, antenna]`."""
-    # The search passes over the grid many times, so its batches stay within the cache.
-    batches = h.split(rows_per_batch(grid, 2**17) if h.is_cpu else len(h))
-    delays = torch.cat([pursue(batch, grid, count) for batch in batches])
+    delays = pursue(h, grid, count)
     basis = delay_basis(delays, grid, h.shape[2])
     return delays, basis, basis.conj() @ h.mT
 
@@ -36,7 +34,7 @@ def pursue(h: Tensor, grid: int, taps: int) -> Tensor:
     novelty = torch.ones_like(energies)
     basis = h.new_zeros(samples, taps, subcarriers)
     conjugate, basis_conjugate = h.conj().resolve_conj(), torch.zeros_like(basis)
-    delays, pair = [], h.new_zeros(samples, 2, grid)
+    delays = []
     for tap in range(taps):
         delay = torch.where(novelty > LEAST_NOVELTY, energies / novelty, -1).argmax(1, keepdim=True)
         delays.append(delay)
@@ -44,20 +42,18 @@ def pursue(h: Tensor, grid: int, taps: int) -> Tensor:
             break
         vector = roots[delay * ramp % grid][:, None]
         for _ in range(2):  # a second pass makes Gram-Schmidt exact to rounding
-            vector = vector - vector @ basis_conjugate[:, :tap].mT @ basis[:, :tap]
-        vector = vector * energy(vector, keepdim=True).clamp_min(1e-12).rsqrt()
+            vector = vector - vector @ basis_conjugate.mT @ basis
+        vector = vector / torch.linalg.vector_norm(vector, dim=2, keepdim=True).clamp_min(1e-6)
         basis[:, tap : tap + 1], basis_conjugate[:, tap : tap + 1] = vector, vector.conj()
         # With q this vector, s its tap and R what is left after it, the energy at a delay d
         # falls by Re(conj(q d^H) (2 s^H R + |s|^2 q) d^H).
         echo = vector @ conjugate.mT @ h
-        overlaps = echo @ basis_conjugate[:, : tap + 1].mT
+        overlaps = echo @ basis_conjugate.mT
         overlaps[..., tap] /= 2
-        pair[:, :1, :subcarriers] = vector
-        pair[:, 1:, :subcarriers] = 2 * (echo - overlaps @ basis[:, : tap + 1])
-        own, change = torch.fft.ifft(pair, norm="forward").unbind(1)
-        for own_part, change_part in ((own.real, change.real), (own.imag, change.imag)):
-            energies.addcmul_(own_part, change_part, value=-1 / subcarriers)
-            novelty.addcmul_(own_part, own_part, value=-1 / subcarriers)
+        pair = torch.cat([vector, 2 * (echo - overlaps @ basis)], 1) / subcarriers**0.5
+        own, change = torch.fft.ifft(pair, grid, norm="forward").unbind(1)
+        energies = energies - (own.real * change.real + own.imag * change.imag)
+        novelty = novelty - power(own)
     return torch.cat(delays, 1)
 
 
