@@ -1,4 +1,4 @@
-"""The code in the docs runs as written, but for shorter fits on fewer channels."""
+"""The code in the docs runs as written, but for shorter fits on fewer channels and groups."""
 
 import re
 import shlex
@@ -10,8 +10,8 @@ import scipy.io
 
 import csifeed as cf
 from csifeed import cli
-from csifeed.schemes import factory
-from csifeed.studies import data, jobs
+from csifeed.schemes import factory, tuning
+from csifeed.studies import data, jobs, sampling, scoring
 from csifeed.studies.study_file import read_study
 
 ROOT = Path(__file__).parents[1]
@@ -34,6 +34,11 @@ def quick(monkeypatch):
     def quick_simulate(preset, samples, *arguments, **options):
         return simulate(preset, min(samples, 1000), *arguments, **options)
 
+    def few_groups(blocks, users, groups, seed):
+        return sampling.draw_groups(blocks, users, 1, seed)
+
+    monkeypatch.setattr(scoring, "draw_groups", few_groups)
+    monkeypatch.setattr(tuning.tuning_groups, "__defaults__", (10,))
     for module in (factory, jobs):
         monkeypatch.setattr(module, "fit_scheme", quick_fit)
     for module in (cf, data):
