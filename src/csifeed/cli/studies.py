@@ -28,13 +28,15 @@ def demo(
 ) -> int:
     """Simulate, train and compare in a few minutes, wideband and then multi-user, with a page each.
 
+    With --json, only the multi-user study runs.
+
     Parameters
     ----------
     out: Path
         The folder to write into.
     """
     status = 0
-    if not as_json:  # machines get one document
+    if not as_json:
         status = run(
             RECIPES / "demo-wideband.toml", out=out / "wideband", device=device, force=force
         )
