@@ -45,6 +45,12 @@ def test_a_lazy_conjugate_survives_and_a_newer_version_is_refused(tmp_path):
         cf.load_scheme(tmp_path / "b")
 
 
+def test_a_model_of_a_scheme_that_is_not_installed_says_what_to_do(tmp_path):
+    write_tensors(tmp_path / "a", MODEL, {"scheme": "theirs"}, {}, force=False)
+    with pytest.raises(cf.CsifeedError, match=r"'theirs'.*import the module"):
+        cf.load_scheme(tmp_path / "a")
+
+
 OPENERS = {
     "pca.safetensors": lambda path: cf.load_scheme(path).fingerprint,
     "pca.reports": lambda path: cf.ReportFile.load(path).reports().tolist(),
