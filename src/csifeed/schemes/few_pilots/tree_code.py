@@ -47,27 +47,28 @@ class TreeCode(nn.Module):
         )
         targets = self._ratios(directions[:, None], labels).flatten(0, 1)
         residuals = torch.view_as_real(targets).flatten(1)[:, None]
-        fields = labels.view(-1, 1, 1)
+        labels, history = labels.flatten(), []
         for stage, width in enumerate(self.widths[1:]):
-            scales = self.scales[labels.flatten(), stage].repeat_interleave(2, 1)[:, None]
+            scales = self.scales[labels, stage].repeat_interleave(2, 1)[:, None]
             codebook = self.codebooks[stage, : 2**width].flatten(1)
-            errors = (-2 * residuals * scales) @ codebook.T
+            errors = (residuals * scales) @ (-2 * codebook.T)
             errors += scales.square() @ codebook.square().T
             errors += residuals.square().sum(2, keepdim=True)
-            best = (
-                errors.flatten(1)
-                .topk(min(PATHS, errors[0].numel()), largest=False, sorted=False)
-                .indices
-            )
-            parents, words = (best >> width)[..., None], best & (2**width - 1)
-            residuals = residuals.take_along_dim(parents, 1) - scales * codebook[words]
-            fields = torch.cat([fields.take_along_dim(parents, 1), words[..., None]], 2)
+            parents, words = _least(errors)
+            residuals = _of_paths(residuals, parents)
+            residuals.addcmul_(scales, nn.functional.embedding(words, codebook), value=-1)
+            history.append((parents, words))
         left = torch.view_as_complex(residuals.unflatten(2, (-1, 2)).contiguous())
         found = targets[:, None] - left
         overlaps = power(1 + (found.conj() * targets[:, None]).sum(2))
         cosines = overlaps / ((1 + energy(found)) * (1 + energy(targets))[:, None])
-        winner = cosines.view(len(x), -1).argmax(1)
-        return fields.view(len(x), -1, len(self.widths))[torch.arange(len(x)), winner]
+        winner, paths = cosines.view(len(x), -1).argmax(1), cosines.shape[1]
+        rows = torch.arange(len(x), device=x.device) * (len(labels) // len(x)) + winner // paths
+        path, fields = winner % paths, []
+        for parents, words in reversed(history):
+            fields.append(words[rows, path])
+            path = parents[rows, path]
+        return torch.stack([labels[rows], *reversed(fields)], 1)
 
     def directions(self, fields: Tensor) -> Tensor:
         labels, stages = fields[:, 0], torch.arange(len(self.codebooks), device=fields.device)
@@ -133,3 +134,20 @@ class TreeCode(nn.Module):
             lowered = variances.minimum(water.exp())
             self.scales[:, stage] = (variances - lowered + TINY).sqrt()
             variances = lowered
+
+
+def _least(errors: Tensor) -> tuple[Tensor, Tensor]:
+    """The paths and words of the least `errors` `[row, path, word]`.
+
+    They lie among the words whose best path is best, so two short selections do for a long one.
+    """
+    words = errors.amin(1).topk(min(PATHS, errors.shape[2]), largest=False, sorted=False).indices
+    shortlist = errors.gather(2, words[:, None].expand(-1, errors.shape[1], -1)).flatten(1)
+    best = shortlist.topk(min(PATHS, shortlist.shape[1]), largest=False, sorted=False).indices
+    return best // words.shape[1], words.gather(1, best % words.shape[1])
+
+
+def _of_paths(values: Tensor, paths: Tensor) -> Tensor:
+    """`values[row, paths[row]]` for every row."""
+    starts = torch.arange(len(values), device=values.device)[:, None] * values.shape[1]
+    return nn.functional.embedding(starts + paths, values.flatten(0, 1))
