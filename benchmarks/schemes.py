@@ -32,7 +32,7 @@ WIDE = [
 ]
 NR = [("etype2", {"bits": 111}), ("type1", {}), ("transformer", {"bits": 112})]
 NR += [("tap-mixture", {"bits": 111})]
-SHAPE_SIZES = {"usual": 1000}
+SHAPE_SIZES = {"usual": 500}
 
 
 def usual_jobs() -> Iterator[Job]:

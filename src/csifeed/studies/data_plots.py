@@ -4,6 +4,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from csifeed.channels.dataset import Channels
@@ -26,6 +27,7 @@ def profile_figure(channels: Channels) -> Figure:
             mesh = beams.pcolormesh(_centred(columns), _centred(rows), _decibels(profiles.beams))
             figure.colorbar(mesh, label="Mean power (dB)")
             beams.set(ylabel="Vertical DFT beam (index)")
+            beams.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
         beams.set(title="Beam profile", xlabel="Horizontal DFT beam (index)")
         delays.plot(_centred(len(profiles.delays)), _decibels(profiles.delays), ".-")
         delays.set(title="Delay profile", xlabel="Delay (taps)", ylabel="Mean power (dB)")
@@ -37,6 +39,8 @@ def profile_figure(channels: Channels) -> Figure:
         eigenvalues.set(title="Eigenvalues over antennas", ylabel="Share of the power (dB)")
         eigenvalues.set(xlabel="Eigenvalue, strongest first (index)")
         _correlations(figure, across, along, profiles)
+        for axis in (beams.xaxis, eigenvalues.xaxis, across.xaxis, across.yaxis):
+            axis.set_major_locator(MaxNLocator("auto", integer=True))
         if channels.layout.subcarriers == 1:
             for plot in (delays, along):
                 plot.clear()

@@ -37,7 +37,7 @@ AXIS_TITLES = {
 }
 MOST_FIGURES = 24
 FAR_ABOVE = 2  # a reference so many times higher would press the other lines together
-WIDTH = 5.8  # inches; at a phone's width the text is still 10 px high
+WIDTH = 5.8  # inches; at a phone's width the text is still 9 px high
 
 
 def figures(results: Results) -> dict[str, Figure]:
