@@ -16,6 +16,7 @@ import csifeed as cf
 from csifeed import cli
 from csifeed.studies import cache, jobs
 from csifeed.studies.answer import answer
+from csifeed.studies.plots import figures
 from csifeed.studies.study_file import read_study
 from csifeed.studies.tables import target_table
 
@@ -90,6 +91,10 @@ def test_a_target_gives_the_fewest_pilots_and_bits_whose_whole_interval_reaches_
     (perfect,), (point,) = results.select(label="perfect CSI"), results.select(pilots=4, bits=64)
     share, rate = point.metrics["percent_of_perfect"], point.metrics["sum_rate"]
     assert share.mean == pytest.approx(100 * rate.mean / perfect.metrics["sum_rate"].mean)
+    legend = figures(results)["percent_of_perfect-1"].legends[0]
+    assert [text.get_text().split(", ")[-1].strip() for text in legend.texts] == [
+        *("statistical_wmmse", "all pilots", "target")
+    ]
     assert "takes 4 pilots and 64 bits" in answer(run(share.low - 0.01))
     above = run(share.mean)
     assert "takes all pilots and 64 bits" in answer(above)

@@ -74,11 +74,14 @@ def _views(points: list[Point]) -> Iterator[tuple[str, dict[str, Any], list[Poin
 
 
 def _lines(points: list[Point], axis: str | None) -> dict[str, list[Point]]:
-    """A line whose length is its own, not the sweep's, says so in its name."""
+    """A line whose length is its own, or that alone sees all antennas, says so in its name."""
     lines: dict[str, list[Point]] = {}
+    few_pilots = any(point.pilots for point in points)
     for point in points:
         own_length = axis != "bits" and "bits" not in point.sweep and point.bits
         name = f"{point.line}, {point.bits} bits" if own_length else point.line
+        if few_pilots and not point.pilots and not point.is_reference:
+            name += ", all pilots"
         lines.setdefault(name, []).append(point)
     return lines
 
@@ -119,7 +122,7 @@ def _figure(
             if line[0].is_reference and level.mean > FAR_ABOVE * highest > 0:
                 handles[f"{name}: {level.mean:.1f}, above the plot"] = Line2D([], [], linestyle="")
             else:
-                handles[name] = plot.axhline(level.mean, **style)
+                handles[name] = plot.axhline(level.mean, **style | {"marker": None})
             continue
         line = sorted(line, key=lambda point: getattr(point, axis))
         x, (y, margin) = [getattr(point, axis) for point in line], _values(line, metric)
