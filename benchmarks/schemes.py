@@ -17,7 +17,7 @@ from benchmarks.inputs import (
 from benchmarks.job import SIZES, Job, apart
 
 # A fit's fixed costs and its growth with the data show in a few steps.
-STEPS = 10
+USUAL_STEPS, SHAPE_STEPS = 10, 3
 FEWEST_TO_TRAIN = 20
 FEW_PILOTS = {"bits": 40, "pilots": 8}
 # In each list the classical scheme comes first, as the others' baseline.
@@ -37,22 +37,24 @@ SHAPE_SIZES = {"usual": 500}
 
 def usual_jobs() -> Iterator[Job]:
     for data, schemes in (("umi", NARROW), ("outdoor", WIDE), ("nr-uma", NR)):
-        yield from _jobs(data, schemes, SIZES)
+        yield from _jobs(data, schemes, SIZES, USUAL_STEPS)
 
 
 def shape_jobs() -> Iterator[Job]:
     for shapes, schemes in ((NARROW_SHAPES, NARROW), (WIDE_SHAPES, WIDE), (NR_SHAPES, NR)):
         for data in shapes:
-            yield from _jobs(data, schemes, SHAPE_SIZES)
+            yield from _jobs(data, schemes, SHAPE_SIZES, SHAPE_STEPS)
 
 
-def _jobs(data: str, schemes: list[tuple[str, Any]], sizes: dict[str, int]) -> Iterator[Job]:
+def _jobs(
+    data: str, schemes: list[tuple[str, Any]], sizes: dict[str, int], fit_steps: int
+) -> Iterator[Job]:
     training_sizes = {name: max(size, FEWEST_TO_TRAIN) for name, size in sizes.items()}
     apart(make_data, data, [*sizes.values(), *training_sizes.values()])
     channels = data_file(data, "{size}")
     for name, settings in schemes:
         # The commands leave the files that the next step reads.
-        stem, settings = f"{data}-{name}", settings | {"steps": STEPS}
+        stem, settings = f"{data}-{name}", settings | {"steps": fit_steps}
         model, reports = f"{stem}-{sizes['usual']}.model", f"{stem}-{{size}}.reports"
         steps = {
             "train": (
