@@ -102,3 +102,9 @@ def test_float_pca_is_the_svd_and_sharing_bits_beats_equal_bits(small):
     pair = [cf.train(training, "pca", bits=128, value_bits=b) for b in (None, 4)]
     shared, equal = (cf.nmse_db(test.h, s.decode(s.encode(test.h)).mean) for s in pair)
     assert shared < equal
+
+
+def test_a_warm_start_refuses_a_covariance_that_it_cannot_decompose_in_time():
+    channels = cf.Channels(torch.ones(20, 256, 24, dtype=torch.complex64), array="16x16")
+    with pytest.raises(cf.CsifeedError, match="up to 8192 real values, not 12288"):
+        cf.train(channels, "csinet", bits=64, steps=1)

@@ -11,7 +11,7 @@ from csifeed.coding.bitfields import FLOAT_BITS, as_floats, float_fields, pack, 
 from csifeed.coding.quantizers import lloyd, nearest
 from csifeed.errors import CsifeedError
 from csifeed.schemes.base import Cost, Scheme, largest_fitting
-from csifeed.schemes.codewords.codec import inverse_norms, moment, principal_rows
+from csifeed.schemes.codewords.codec import MOST_DIMENSIONS, inverse_norms, moment, principal_rows
 from csifeed.schemes.codewords.scheme import ValueSettings
 from csifeed.schemes.codewords.segments import RATIOS
 from csifeed.schemes.counting import fft_work
@@ -19,7 +19,6 @@ from csifeed.schemes.window import DelayWindow
 from csifeed.training.budget import Budget
 
 MOST_VALUE_BITS = 8
-MOST_DIMENSIONS = 8192
 CALIBRATION_ROWS = 8000
 
 

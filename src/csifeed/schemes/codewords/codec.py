@@ -11,6 +11,9 @@ from csifeed.training.budget import Budget
 
 Pair = tuple[Tensor, Tensor]
 
+# The largest covariance that a linear fit decomposes; its time grows with the cube of this.
+MOST_DIMENSIONS = 8192
+
 
 class Codec(nn.Module, ABC):
     """Maps `[sample, 2, antenna, tap]` to codewords `[sample, segment, value]`, one for each rate.

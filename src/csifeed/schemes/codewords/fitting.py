@@ -9,7 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from csifeed.coding.trained_quantizer import GAUSSIAN_LOSS, TrainedQuantizer
-from csifeed.schemes.codewords.codec import Codec, WarmCodec, fit_expansion, inverse_norms, moment
+from csifeed.errors import CsifeedError
+from csifeed.schemes.codewords.codec import (
+    MOST_DIMENSIONS,
+    Codec,
+    WarmCodec,
+    fit_expansion,
+    inverse_norms,
+    moment,
+)
 from csifeed.tensors import rows_per_batch
 from csifeed.training.budget import Budget
 from csifeed.training.loop import Recipe, optimize
@@ -74,6 +82,11 @@ def _warm_start(
     codec: WarmCodec, quantizers: nn.ModuleList, x: Tensor, recipe: Recipe, budget: Budget
 ) -> list[dict[str, Any]]:
     """Solve for the best linear codec, and return parameter groups that will not undo it."""
+    if (size := codec.targets(x[:1].to(budget.device)).shape[-1]) > MOST_DIMENSIONS:
+        raise CsifeedError(
+            f"a warm start takes up to {MOST_DIMENSIONS} real values, not {size}; lower taps=, "
+            'or use recipe="paper"'
+        )
     first, rates = quantizers[0], len(quantizers)
     noise = (
         GAUSSIAN_LOSS / first.levels.shape[1] ** 2 if isinstance(first, TrainedQuantizer) else 1e-7
