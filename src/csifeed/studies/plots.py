@@ -122,7 +122,8 @@ def _figure(
             if line[0].is_reference and level.mean > FAR_ABOVE * highest > 0:
                 handles[f"{name}: {level.mean:.1f}, above the plot"] = Line2D([], [], linestyle="")
             else:
-                handles[name] = plot.axhline(level.mean, **style | {"marker": None})
+                style["marker"] = None
+                handles[name] = plot.axhline(level.mean, **style)
             continue
         line = sorted(line, key=lambda point: getattr(point, axis))
         x, (y, margin) = [getattr(point, axis) for point in line], _values(line, metric)
