@@ -55,7 +55,7 @@ def _correlations(figure: Figure, across: Axes, along: Axes, profiles: Profiles)
     across.set(title="Correlation between beams", xlabel="Beam (index)", ylabel="Beam (index)")
     across.grid(False)
     along.plot(profiles.delay_correlation[:, :32].T.numpy(), ".-", linewidth=0.6, markersize=2)
-    along.set(title="Each antenna's taps against tap 0", xlabel="Delay (taps)")
+    along.set(title="Antennas' taps against tap 0", xlabel="Delay (taps)")
     along.set(ylabel="Correlation (0 to 1)", ylim=(0, 1.05))
 
 
