@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from csifeed import sum_rate
 from csifeed.precoding.stochastic import channel_draws
 
 
@@ -20,10 +21,12 @@ def _unit_power(v: Tensor) -> Tensor:
 
 
 def wmmse(h: Tensor, noise: float, iterations: int = 300) -> Tensor:
-    """An antennas x antennas solve in every iteration, from RZF."""
+    """An antennas x antennas solve in every iteration, from the better of two RZFs."""
     users, antennas = h.shape[-2:]
     identity = torch.eye(antennas, dtype=h.dtype, device=h.device)
     v = _unit_power(torch.linalg.solve(h.mH @ h + users * noise * identity, h.mH))
+    equal = _unit_power(v / torch.linalg.vector_norm(v, dim=-2, keepdim=True))
+    v = torch.where((sum_rate(h, equal, noise) > sum_rate(h, v, noise))[:, None, None], equal, v)
     for _ in range(iterations):
         uw, a = _weights(h, v, noise)
         system = h.mH @ (a[..., None] * h) + noise * a.sum(-1)[..., None, None] * identity

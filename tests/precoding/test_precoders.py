@@ -44,6 +44,15 @@ def test_stopping_early_costs_under_one_percent(noise):
     assert ours > 0.99 * full
 
 
+@pytest.mark.parametrize("noise", [0.03, 0.001])
+def test_wmmse_is_not_below_zero_forcing_with_equal_powers_when_gains_differ(noise):
+    gains = 10 ** (-torch.linspace(0, 20, 6)[:, None] / 20)
+    h = gains * complex_normal((100, 6, 32), seeded(3))
+    beams = torch.linalg.pinv(h)
+    equal = beams / torch.linalg.vector_norm(beams, dim=-2, keepdim=True) / 6**0.5
+    assert (cf.sum_rate(h, P.wmmse(h, noise), noise) > cf.sum_rate(h, equal, noise) - 1e-3).all()
+
+
 def test_stochastic_wmmse_matches_the_textbook_and_both_robust_forms_gain():
     h, mean, covariance = beliefs(200, 3, 8)
 

@@ -15,7 +15,7 @@ CHECK_EVERY = 4
 def wmmse(
     h: TensorLike, noise_variance: Noise, iterations: int = 300, tolerance: float = 1e-4
 ) -> Tensor:
-    """Maximise the sum-rate by weighted-MMSE iterations that start from RZF.
+    """Maximise the sum-rate by weighted-MMSE iterations that start from RZF's beams.
 
     With T_j the power that user j receives, u_j = h_j v_j / T_j, w_j = T_j / (T_j - |h_j v_j|^2)
     and a_j = w_j |u_j|^2, a step is V = H^H (diag(a) H H^H + noise sum(a) I)^-1 diag(u w).
@@ -30,7 +30,7 @@ def _solve(h: Tensor, noise: Tensor, iterations: int, tolerance: float) -> Tenso
     # V = H^H X throughout, so every step is users x users.
     h, noise = h.to(torch.complex128), noise.double()
     gram = h @ h.mH
-    weights = rzf_weights(gram, noise)
+    weights = _start(gram, noise)
     result = torch.empty_like(weights)
     active = torch.arange(len(h), device=h.device)
     last_rate = torch.zeros_like(noise)
@@ -46,6 +46,18 @@ def _solve(h: Tensor, noise: Tensor, iterations: int, tolerance: float) -> Tenso
             break
     result[active] = weights
     return h.mH @ result
+
+
+def _start(gram: Tensor, noise: Tensor) -> Tensor:
+    """RZF with its own powers or with equal ones, whichever has the higher rate.
+
+    The steps shift power slowly at high SNR, where RZF spends most of it on the weakest users.
+    """
+    plain = rzf_weights(gram, noise)
+    powers = (plain.conj() * (gram @ plain)).sum(-2, keepdim=True).real
+    equal = plain * powers.clamp_min(TINY).rsqrt()
+    better = _step(gram, equal, noise)[1] > _step(gram, plain, noise)[1]
+    return torch.where(better[:, None, None], equal, plain)
 
 
 def _step(gram: Tensor, weights: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
