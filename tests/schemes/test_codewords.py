@@ -5,7 +5,7 @@ import torch
 import csifeed as cf
 from benchmarks.scenet_training import literal_twin
 from csifeed.schemes.codewords.scenet import SceNetCodec
-from csifeed.tensors import seeded
+from csifeed.tensors import complex_normal, seeded
 
 
 def nmse(scheme, test, bits=None):
@@ -104,7 +104,12 @@ def test_float_pca_is_the_svd_and_sharing_bits_beats_equal_bits(small):
     assert shared < equal
 
 
-def test_a_warm_start_refuses_a_covariance_that_it_cannot_decompose_in_time():
-    channels = cf.Channels(torch.ones(20, 256, 24, dtype=torch.complex64), array="16x16")
+def test_a_large_array_gets_a_linear_fit_unless_it_needs_its_whole_covariance():
+    generator = seeded(0)
+    h = complex_normal((40, 4), generator) @ complex_normal((4, 256 * 24), generator)
+    channels = cf.Channels(h.view(40, 256, 24), array="16x16")
+    for name in ("pca", "csinet"):
+        scheme = cf.train(channels[:30], name, bits=64, taps=24, steps=1)
+        assert nmse(scheme, channels[30:]) < -10
     with pytest.raises(cf.CsifeedError, match="up to 8192 real values, not 12288"):
-        cf.train(channels, "csinet", bits=64, steps=1)
+        cf.train(channels, "pca", taps=24)

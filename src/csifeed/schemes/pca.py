@@ -9,12 +9,11 @@ from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
 from csifeed.coding.bitfields import FLOAT_BITS, as_floats, float_fields, pack, unpack
 from csifeed.coding.quantizers import lloyd, nearest
-from csifeed.errors import CsifeedError
 from csifeed.schemes.base import Cost, Scheme, largest_fitting
-from csifeed.schemes.codewords.codec import MOST_DIMENSIONS, inverse_norms, moment, principal_rows
 from csifeed.schemes.codewords.scheme import ValueSettings
 from csifeed.schemes.codewords.segments import RATIOS
 from csifeed.schemes.counting import fft_work
+from csifeed.schemes.principal import inverse_norms, principal_rows
 from csifeed.schemes.window import DelayWindow
 from csifeed.training.budget import Budget
 
@@ -56,17 +55,12 @@ class PrincipalComponents(Scheme):
         window, fixed = DelayWindow(training.layout, settings), settings.value_bits
         x = training.gather(lambda h: window.taps_of(h).flatten(1), limit=40_000)
         size = x.shape[1]
-        if size > MOST_DIMENSIONS:
-            raise CsifeedError(
-                f"pca takes up to {MOST_DIMENSIONS} real values, not {size}; lower taps="
-            )
         rates = settings.bits or tuple(sorted({max(1, size // r) * (fixed or 4) for r in RATIOS}))
         largest_fitting([fixed or 1], rates[0], cls.name)
         count = min(size, rates[-1] // (fixed or 1))
         scales = inverse_norms(x)[:, None]
-        basis = principal_rows(
-            moment(b * s for b, s in zip(x.split(1024), scales.split(1024), strict=True)), count
-        )
+        pairs = list(zip(x.split(1024), scales.split(1024), strict=True))
+        basis = principal_rows(lambda: (batch * scale for batch, scale in pairs), count)
         levels, errors = torch.zeros(count, 0), torch.zeros(count, 0)
         if fixed != FLOAT_BITS:
             levels, errors = _quantizers(

@@ -6,13 +6,11 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from csifeed.tensors import TINY, identity_like, trace
+from csifeed.schemes.principal import Batches
+from csifeed.tensors import TINY, identity_like
 from csifeed.training.budget import Budget
 
 Pair = tuple[Tensor, Tensor]
-
-# The largest covariance that a linear fit decomposes; its time grows with the cube of this.
-MOST_DIMENSIONS = 8192
 
 
 class Codec(nn.Module, ABC):
@@ -43,8 +41,8 @@ class WarmCodec(Codec):
     """A codec that starts out linear, so that its best linear form can be solved for."""
 
     @abstractmethod
-    def start_encoder(self, covariance: Tensor, noise: float, budget: Budget) -> None:
-        """From the `targets`' covariance. The quantiser adds `noise` times a value's variance."""
+    def start_encoder(self, targets: Batches, noise: float, budget: Budget) -> None:
+        """From the training `targets`. The quantiser adds `noise` times a value's variance."""
 
     @abstractmethod
     def expansion(self, rate: int) -> nn.Linear:
@@ -57,22 +55,6 @@ class WarmCodec(Codec):
     @abstractmethod
     def delicate_parameters(self, rate: int) -> list[nn.Parameter]:
         """The decoder's weights whose steps must be small beside the error that is left."""
-
-
-def inverse_norms(x: Tensor) -> Tensor:
-    """Weights under which squared error is NMSE."""
-    return (x.square().flatten(1).sum(1) + TINY).rsqrt()
-
-
-def moment(batches: Iterable[Tensor]) -> Tensor:
-    """The second moment of the rows, scaled to trace 1."""
-    total = sum(rows.T @ rows for rows in (batch.flatten(0, -2).double() for batch in batches))
-    assert isinstance(total, Tensor)
-    return total / total.trace().clamp_min(TINY)
-
-
-def principal_rows(covariance: Tensor, count: int) -> Tensor:
-    return torch.linalg.eigh(covariance).eigenvectors.flip(1)[:, :count].T.float()
 
 
 @torch.no_grad()
@@ -89,9 +71,15 @@ def set_identity(*layers: nn.Linear | nn.Conv2d) -> None:
 
 def fit_expansion(layer: nn.Linear, batches: Iterable[Pair]) -> float:
     """Least squares from codewords to targets. Returns the share of the power that is left."""
-    joint, size = moment(torch.cat(pair, -1) for pair in batches), layer.in_features
-    codes, cross = joint[:size, :size], joint[:size, size:]
+    size = layer.in_features
+    joint = layer.weight.new_zeros(size, size + layer.out_features, dtype=torch.float64)
+    total = joint.new_zeros(())
+    for pair in batches:
+        rows = torch.cat(pair, -1).flatten(0, -2).double()
+        joint.addmm_(rows[:, :size].T, rows)
+        total += rows[:, size:].square().sum()
+    codes, cross = joint[:, :size], joint[:, size:]
     ridge = 1e-7 * codes.diagonal().diag() + TINY * identity_like(codes)
     weight = torch.linalg.solve(codes + ridge, cross)
     set_linear(layer, weight.T)
-    return max(1e-9, 1 - ((weight * cross).sum() / trace(joint[size:, size:])).item())
+    return max(1e-9, 1 - ((weight * cross).sum() / total).item())

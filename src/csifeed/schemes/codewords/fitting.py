@@ -9,15 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from csifeed.coding.trained_quantizer import GAUSSIAN_LOSS, TrainedQuantizer
-from csifeed.errors import CsifeedError
-from csifeed.schemes.codewords.codec import (
-    MOST_DIMENSIONS,
-    Codec,
-    WarmCodec,
-    fit_expansion,
-    inverse_norms,
-    moment,
-)
+from csifeed.schemes.codewords.codec import Codec, WarmCodec, fit_expansion
+from csifeed.schemes.principal import inverse_norms
 from csifeed.tensors import rows_per_batch
 from csifeed.training.budget import Budget
 from csifeed.training.loop import Recipe, optimize
@@ -82,11 +75,6 @@ def _warm_start(
     codec: WarmCodec, quantizers: nn.ModuleList, x: Tensor, recipe: Recipe, budget: Budget
 ) -> list[dict[str, Any]]:
     """Solve for the best linear codec, and return parameter groups that will not undo it."""
-    if (size := codec.targets(x[:1].to(budget.device)).shape[-1]) > MOST_DIMENSIONS:
-        raise CsifeedError(
-            f"a warm start takes up to {MOST_DIMENSIONS} real values, not {size}; lower taps=, "
-            'or use recipe="paper"'
-        )
     first, rates = quantizers[0], len(quantizers)
     noise = (
         GAUSSIAN_LOSS / first.levels.shape[1] ** 2 if isinstance(first, TrainedQuantizer) else 1e-7
@@ -97,7 +85,7 @@ def _warm_start(
     scales = [inverse_norms(batch)[:, None, None].to(budget.device) for batch in batches]
     pairs = list(zip(batches, scales, strict=True))
     codec.start_encoder(
-        moment(codec.targets(b.to(budget.device)) * s for b, s in pairs), noise, budget
+        lambda: (codec.targets(b.to(budget.device)) * s for b, s in pairs), noise, budget
     )
     _calibrate(codec, quantizers, x, budget.device)
     groups: list[dict[str, Any]] = []

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from csifeed.channels.layout import Layout
 from csifeed.schemes.base import Settings
-from csifeed.schemes.codewords.codec import principal_rows, set_identity, set_linear
+from csifeed.schemes.codewords.codec import set_identity, set_linear
 from csifeed.schemes.codewords.scenet import WARM_RECIPE, RefinedSettings, paper_recipe
 from csifeed.schemes.codewords.scheme import CodewordScheme
 from csifeed.schemes.codewords.segments import LOSS_WEIGHTS, RATIOS, SLOPE, SegmentedCodec, same
+from csifeed.schemes.principal import Batches, principal_rows
 from csifeed.training.budget import Budget
 from csifeed.training.loop import Recipe
 
@@ -46,8 +47,8 @@ class MultiRateCodec(SegmentedCodec):
     def halves(self, rate: int) -> tuple[nn.Module, nn.Module]:
         return nn.ModuleList([self.features, self.chain[: rate + 1]]), self.decoders[rate]
 
-    def start_encoder(self, covariance: Tensor, noise: float, budget: Budget) -> None:
-        set_linear(self.chain[0], principal_rows(covariance, self.size // 2))  # type: ignore[arg-type]
+    def start_encoder(self, targets: Batches, noise: float, budget: Budget) -> None:
+        set_linear(self.chain[0], principal_rows(targets, self.size // 2))  # type: ignore[arg-type]
 
 
 class SerialCsiNet(CodewordScheme):

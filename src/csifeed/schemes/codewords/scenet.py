@@ -12,6 +12,7 @@ from csifeed.schemes.base import Settings
 from csifeed.schemes.codewords.codec import set_identity
 from csifeed.schemes.codewords.scheme import CodewordScheme, WarmSettings
 from csifeed.schemes.codewords.segments import LOSS_WEIGHTS, RATIOS, SLOPE, SegmentedCodec, same
+from csifeed.schemes.principal import Batches, moment
 from csifeed.training.budget import Budget
 from csifeed.training.loop import Recipe
 
@@ -66,9 +67,10 @@ class SceNetCodec(SegmentedCodec):
     def halves(self, rate: int) -> tuple[nn.Module, nn.Module]:
         return self.encoder[: rate + 1], self.decoders[rate]
 
-    def start_encoder(self, covariance: Tensor, noise: float, budget: Budget) -> None:
+    def start_encoder(self, targets: Batches, noise: float, budget: Budget) -> None:
         """Fit the filters against least-squares decoders, which needs only the rows' covariance."""
         segment, taps = self.shape
+        covariance = moment(targets())
         rows = covariance.view(segment, taps, segment, taps).diagonal(dim1=0, dim2=2).sum(-1)
         found = []
         # The filters have poor local optima, so several starts compete.

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from csifeed.array import Array
 from csifeed.channels.layout import Layout
 from csifeed.schemes.base import Settings
-from csifeed.schemes.codewords.codec import WarmCodec, principal_rows, set_linear
+from csifeed.schemes.codewords.codec import WarmCodec, set_linear
 from csifeed.schemes.codewords.scheme import CodewordScheme, WarmSettings, values_within
 from csifeed.schemes.codewords.segments import SLOPE, same
 from csifeed.schemes.layers import Correction, Residual
 from csifeed.schemes.pairs import real_matrix, times
+from csifeed.schemes.principal import Batches, principal_rows
 from csifeed.training.budget import Budget
 from csifeed.training.loop import Recipe, cosine
 
@@ -100,8 +101,8 @@ class ImageCodec(WarmCodec):
     def halves(self, rate: int) -> tuple[nn.Module, nn.Module]:
         return nn.ModuleList([self.head, self.compress]), nn.ModuleList([self.expand, self.tail])
 
-    def start_encoder(self, covariance: Tensor, noise: float, budget: Budget) -> None:
-        set_linear(self.compress, principal_rows(covariance, self.compress.out_features))
+    def start_encoder(self, targets: Batches, noise: float, budget: Budget) -> None:
+        set_linear(self.compress, principal_rows(targets, self.compress.out_features))
 
     def expansion(self, rate: int) -> nn.Linear:
         return self.expand
