@@ -5,7 +5,7 @@ import torch
 import csifeed as cf
 from csifeed.schemes.few_pilots.path_coder import OFF_GRID, PathCoder, pair_posterior_mean
 from csifeed.schemes.few_pilots.tree_code import TreeCode
-from csifeed.schemes.taps import allocation
+from csifeed.schemes.taps import allocation, clustering
 from csifeed.schemes.taps.delays import pursue
 from csifeed.tensors import complex_normal, seeded, trace
 from csifeed.training.budget import Budget
@@ -72,6 +72,18 @@ def test_strange_channels_are_coded_worse_but_coded(taps, small):
         assert cf.nmse_db(gain * h, taps.decode(taps.encode(gain * h, 256)).mean) < usual + 4
     white = complex_normal(h.shape, seeded(0))
     assert cf.nmse_db(white, taps.decode(taps.encode(white, 256)).mean) < -0.5
+
+
+@pytest.mark.parametrize(("channels", "loss", "size"), [(2000, 0.3, 8), (2000, 3, 2), (20, 0.3, 2)])
+def test_a_near_tie_goes_to_the_larger_mixture_if_data_is_ample(channels, loss, size, monkeypatch):
+    def scored(training, validation, count, shrinkage, budget):
+        return clustering.Clustering(range(count), None, loss * (count > 2))
+
+    monkeypatch.setattr(clustering, "cluster", scored)
+    taps, bits = complex_normal((channels, 1, 4), seeded(0)), torch.full((channels,), 64)
+    array = cf.Array.parse("1x4")
+    found, _, _ = clustering.best_clustering((taps, taps), (bits, bits), array, [0], 8, Budget())
+    assert len(found.components) == size
 
 
 def test_eigenvector_reports_ignore_each_subbands_factor(small):

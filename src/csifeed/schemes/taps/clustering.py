@@ -22,6 +22,8 @@ SHRINKAGES = (0.3, 3.0, 30.0)
 # A tap is worth sending from about 9 dB above the water.
 USEFUL_OCTAVES = 3
 VECTORS_PER_COMPONENT = 500
+# Held-back bits vary with EM's start, so a larger mixture with ample vectors may lose a little.
+AMPLE_VECTORS, TOLERATED_BITS = 250, 1.0
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,8 @@ def best_clustering(
         log.debug(
             "%d components: %.2f against %.2f", count, larger.held_back_bits, best.held_back_bits
         )
-        if larger.held_back_bits > best.held_back_bits - 0.05:
+        ample = len(training.directions) >= AMPLE_VECTORS * count
+        if larger.held_back_bits > best.held_back_bits + (TOLERATED_BITS if ample else -0.05):
             break
         best = larger
     return best, training, oversampling
