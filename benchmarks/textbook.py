@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from csifeed import sum_rate
 from csifeed.precoding.stochastic import channel_draws
 
 
@@ -20,13 +19,14 @@ def _unit_power(v: Tensor) -> Tensor:
     return v / torch.linalg.matrix_norm(v, keepdim=True)
 
 
-def wmmse(h: Tensor, noise: float, iterations: int = 300) -> Tensor:
-    """An antennas x antennas solve in every iteration, from the better of two RZFs."""
+def wmmse(h: Tensor, noise: float, iterations: int = 300, start: Tensor | None = None) -> Tensor:
+    """An antennas x antennas solve in every iteration, by default from RZF with equal powers."""
     users, antennas = h.shape[-2:]
     identity = torch.eye(antennas, dtype=h.dtype, device=h.device)
-    v = _unit_power(torch.linalg.solve(h.mH @ h + users * noise * identity, h.mH))
-    equal = _unit_power(v / torch.linalg.vector_norm(v, dim=-2, keepdim=True))
-    v = torch.where((sum_rate(h, equal, noise) > sum_rate(h, v, noise))[:, None, None], equal, v)
+    v = torch.linalg.solve(h.mH @ h + users * noise * identity, h.mH)
+    v = _unit_power(
+        v / torch.linalg.vector_norm(v, dim=-2, keepdim=True) if start is None else start
+    )
     for _ in range(iterations):
         uw, a = _weights(h, v, noise)
         system = h.mH @ (a[..., None] * h) + noise * a.sum(-1)[..., None, None] * identity
@@ -35,13 +35,18 @@ def wmmse(h: Tensor, noise: float, iterations: int = 300) -> Tensor:
 
 
 def stochastic_wmmse(
-    mean: Tensor, covariance: Tensor, noise: float, iterations: int = 300, beta: float = 0.1
+    mean: Tensor,
+    covariance: Tensor,
+    noise: float,
+    iterations: int = 300,
+    beta: float = 0.1,
+    start: Tensor | None = None,
 ) -> Tensor:
-    """An eigendecomposition and a bisection in every iteration, from the leading eigenvectors."""
+    """An eigendecomposition and a bisection in every iteration, by default from eigenvectors."""
     draws = channel_draws(mean, covariance, seed=0)  # the same as ours, so that rates are paired
     identity = torch.eye(mean.shape[-1], dtype=mean.dtype, device=mean.device)
     moments = covariance + mean[..., :, None] * mean[..., None, :].conj()
-    v = _unit_power(torch.linalg.eigh(moments).eigenvectors[..., -1].mH)
+    v = _unit_power(torch.linalg.eigh(moments).eigenvectors[..., -1].mH if start is None else start)
     system, targets = torch.zeros_like(covariance[:, 0]), torch.zeros_like(v)
     for _ in range(iterations):
         g = next(draws)

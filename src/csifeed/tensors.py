@@ -1,8 +1,12 @@
 """Small tensor helpers that every floor uses."""
 
+import reprlib
+
 import numpy as np
 import torch
 from torch import Tensor
+
+from csifeed.errors import CsifeedError
 
 TensorLike = Tensor | np.ndarray
 
@@ -10,18 +14,34 @@ TensorLike = Tensor | np.ndarray
 TINY = 1e-30
 
 
-def as_tensor(values: TensorLike) -> Tensor:
+def as_tensor(values: TensorLike | float) -> Tensor:
     """A tensor over `values`; NumPy arrays are copied only if torch cannot share them."""
     if isinstance(values, Tensor):
         return values
-    array = np.asarray(values)
-    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+    try:
+        array = np.asarray(values)
+        return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise CsifeedError(f"expected an array of numbers, not {reprlib.repr(values)}") from error
 
 
 def as_complex(values: TensorLike) -> Tensor:
     """`values` as a complex tensor of the same precision."""
     tensor = as_tensor(values)
     return tensor.to(torch.promote_types(tensor.dtype, torch.complex64))
+
+
+def as_noise(variance: float | TensorLike, shape: tuple[int, ...]) -> Tensor:
+    """A noise variance for each index of `shape`, in double precision."""
+    noise = as_tensor(variance)
+    if noise.is_complex() or not (noise.isfinite() & (noise >= 0)).all():
+        raise CsifeedError("noise_variance must be positive and finite")
+    try:
+        return noise.double().broadcast_to(shape)
+    except RuntimeError as error:
+        raise CsifeedError(
+            f"noise_variance {tuple(noise.shape)} must be one value, or fit the leading axes {shape}"
+        ) from error
 
 
 def power(values: Tensor) -> Tensor:

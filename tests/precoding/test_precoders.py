@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
+import scipy.optimize
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import csifeed as cf
 from benchmarks import textbook
-from csifeed.tensors import complex_normal, seeded
+from csifeed.precoding import weighted_mmse
+from csifeed.precoding.selection import selected_powers
+from csifeed.tensors import complex_normal, seeded, unit
 
 P = cf.precoding
 PRECODERS = {
@@ -32,16 +35,62 @@ def test_rayleigh_4x4_at_10_db(name, published):
     )
 
 
+def rate(h, v, noise):
+    return cf.sum_rate(h, v, noise).mean().item()
+
+
 def test_wmmse_takes_the_textbooks_steps():
     h = complex_normal((30, 5, 7), seeded(1)).to(torch.complex128)
-    torch.testing.assert_close(P.wmmse(h, 0.05, 13, tolerance=-1), textbook.wmmse(h, 0.05, 13))
+    gram, noise = h @ h.mH, torch.full((30,), 0.05, dtype=torch.float64)
+    start = complex_normal((30, 5, 5), seeded(2)).to(h)
+    ours = unit(h.mH @ weighted_mmse._step(start, gram, noise)[0], (-2, -1))
+    torch.testing.assert_close(ours, textbook.wmmse(h, 0.05, 1, start=h.mH @ start))
 
 
 @pytest.mark.parametrize("noise", [1.0, 0.03, 0.001])
-def test_stopping_early_costs_under_one_percent(noise):
-    h = complex_normal((60, 8, 10), seeded(2))
-    ours, full = (cf.sum_rate(h, f(h, noise), noise).mean() for f in (P.wmmse, textbook.wmmse))
-    assert ours > 0.99 * full
+@pytest.mark.parametrize("shape", [(8, 10), (12, 12), (12, 4)])
+def test_the_default_is_as_good_as_a_thousand_textbook_steps(shape, noise):
+    h = complex_normal((30, *shape), seeded(2)).cdouble()
+    assert rate(h, P.wmmse(h, noise), noise) > 0.995 * rate(
+        h, textbook.wmmse(h, noise, 1000), noise
+    )
+
+
+def test_selection_is_greedy_zero_forcing_with_water_filling():
+    def served_rate(h):
+        floors = 0.05 * np.linalg.inv(h @ h.conj().T).diagonal().real
+        level = scipy.optimize.brentq(lambda x: (x - floors).clip(0).sum() - 1, 0, 1e6)
+        return np.log(level / floors).clip(0).sum()
+
+    groups = complex_normal((10, 6, 4), seeded(4)).cdouble()
+    found = selected_powers(groups @ groups.mH, torch.full((10,), 0.05).double())
+    for h, powers in zip(groups.numpy(), found, strict=True):
+        served, best = [], 0
+        while len(served) < 4:
+            new, user = max((served_rate(h[[*served, u]]), u) for u in range(6) if u not in served)
+            if new <= best:
+                break
+            served, best = [*served, user], new
+        assert powers.nonzero()[:, 0].tolist() == sorted(served)
+        assert powers.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("name", ["wmmse", "statistical", "stochastic"])
+@pytest.mark.parametrize("noise", [1e-3, 1e-6])
+def test_twins_and_sure_beliefs_lose_nothing(name, noise):
+    h = complex_normal((40, 5, 6), seeded(5))
+    h[:, 1] = h[:, 0]
+    v = PRECODERS[name](h, 1e-4 * noise * torch.eye(6).expand(40, 5, 6, 6), noise)
+    assert rate(h, v, noise) > 0.99 * rate(h[:, 1:], P.wmmse(h[:, 1:], noise), noise)
+
+
+def test_statistical_wmmse_is_converged_and_differentiable():
+    h, mean, covariance = beliefs(40, 6, 8)
+    longer = P.statistical_wmmse(mean, covariance, 0.01, iterations=1000, tolerance=0)
+    v = P.statistical_wmmse(mean.requires_grad_(), covariance, 0.01)
+    assert rate(h, v, 0.01) > 0.99 * rate(h, longer, 0.01)
+    cf.sum_rate(h, v, 0.01).sum().backward()
+    assert mean.grad.isfinite().all() and mean.grad.any()
 
 
 @pytest.mark.parametrize("noise", [0.03, 0.001])
@@ -59,10 +108,11 @@ def test_stochastic_wmmse_matches_the_textbook_and_both_robust_forms_gain():
     def rate(v):
         return cf.sum_rate(h, v, 0.01).mean().item()
 
-    expected = rate(textbook.stochastic_wmmse(mean, covariance, 0.01, 100))
-    assert rate(P.stochastic_wmmse(mean, covariance, 0.01, 100)) == pytest.approx(
-        expected, rel=0.01
-    )
+    start = P.statistical_wmmse(mean, covariance, 0.01)
+    ours = P.stochastic_wmmse(mean, covariance, 0.01, 100)
+    textbooks = textbook.stochastic_wmmse(mean, covariance, 0.01, 100, start=start)
+    assert (ours - textbooks).norm() < 0.1 * (start - textbooks).norm()
+    expected = rate(textbooks)
     naive = rate(P.wmmse(mean, 0.01))
     assert min(expected, rate(P.statistical_wmmse(mean, covariance, 0.01))) > 1.05 * naive
 

@@ -144,13 +144,17 @@ class Channels:
     def gather(
         self, transform: Callable[[Tensor], Tensor] = lambda h: h, limit: int | None = None
     ) -> Tensor:
-        """`transform` of the channels in memory; of a random part past `limit` rows or 512 MB."""
+        """`transform` of the channels in memory; of a random part past `limit` rows or 512 MB.
+
+        The rows come in random order, so that the first ones stand for the whole of a sorted set.
+        """
         example = transform(self.read(torch.arange(1)))
         count = min(len(self), limit or len(self), max(1, TRAINING_BYTES // example.nbytes))
-        chosen = self[torch.randperm(len(self), generator=seeded(0))[:count].sort().values]
+        # A file is read fastest from front to back.
+        rows, places = torch.randperm(len(self), generator=seeded(0))[:count].sort()
         result = example.new_empty(count, *example.shape[1:])
         for part in torch.arange(count).split(rows_per_batch(self.layout.entries)):
-            result[part] = transform(chosen.read(part))
+            result[places[part]] = transform(self.read(rows[part]))
         return result
 
     def __len__(self) -> int:

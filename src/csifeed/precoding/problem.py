@@ -1,14 +1,23 @@
 """A precoder's arguments, checked and brought to one batch axis and unit scale."""
 
 from collections.abc import Callable
+from numbers import Integral, Real
 
 import torch
 from torch import Tensor
 
 from csifeed.errors import CsifeedError
-from csifeed.tensors import TensorLike, as_complex, energy, rows_per_batch, trace, unit
+from csifeed.tensors import TensorLike, as_complex, as_noise, energy, rows_per_batch, trace, unit
 
 Noise = float | TensorLike
+
+
+def check_iterations(iterations: int, tolerance: float = 0.0) -> None:
+    if not isinstance(iterations, Integral) or iterations < 0 or not isinstance(tolerance, Real):
+        raise CsifeedError(
+            f"iterations must be a whole number from 0 up and tolerance a number, not "
+            f"{iterations!r} and {tolerance!r}"
+        )
 
 
 def solve_in_batches(
@@ -26,10 +35,12 @@ def solve_in_batches(
     if h.ndim < 2:
         raise CsifeedError(f"channels must be [..., user, antenna], not {tuple(h.shape)}")
     *leading, users, antennas = h.shape
-    noise = torch.as_tensor(noise_variance, dtype=torch.float64, device=h.device)
-    if not (noise.isfinite() & (noise > 0)).all():
+    noise = as_noise(noise_variance, tuple(leading)).to(h.device)
+    if not (noise > 0).all():
         raise CsifeedError("noise_variance must be positive and finite")
-    inputs = [h.reshape(-1, users, antennas), noise.broadcast_to(leading).reshape(-1)]
+    if not h.numel():
+        return h.mT
+    inputs = [h.reshape(-1, users, antennas), noise.reshape(-1)]
     entries = users * antennas
     if covariance is not None:
         covariance = as_complex(covariance).to(h)
@@ -40,8 +51,6 @@ def solve_in_batches(
             )
         inputs.append(covariance.reshape(-1, users, antennas, antennas))
         entries *= antennas
-    if not h.numel():
-        return h.mT
     size = rows_per_batch(entries, 2**21 if h.is_cpu else 2**27)
     batches = zip(*(tensor.split(size) for tensor in inputs), strict=True)
     v = torch.cat([unit(solver(*_rescaled(*batch)), (-2, -1)).to(h.dtype) for batch in batches])

@@ -5,20 +5,48 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from csifeed.precoding.problem import Noise, solve_in_batches
+from csifeed.precoding.convergence import iterate
+from csifeed.precoding.problem import Noise, check_iterations, solve_in_batches
+from csifeed.precoding.weighted_mmse import solve_wmmse
 from csifeed.tensors import TINY, TensorLike, identity_like, leading_eigenvector, trace, unit
+
+# The steps from each user's own beam, after which the other start is compared.
+FIRST_STEPS = 10
+ITERATIONS, TOLERANCE = 300, 2e-4
+# Below this noise, over the users' total power, single precision cannot place a null.
+LEAST_SINGLE_PRECISION_NOISE = 1e-5
 
 
 def statistical_wmmse(
-    mean: TensorLike, covariance: TensorLike, noise_variance: Noise, iterations: int = 10
+    mean: TensorLike,
+    covariance: TensorLike,
+    noise_variance: Noise,
+    iterations: int = ITERATIONS,
+    tolerance: float = TOLERANCE,
 ) -> Tensor:
     """Maximise sum_j log(1 + E[signal_j] / E[interference_j + noise]).
 
     With R_j = E[h_j^H h_j], T_j = sum_m v_m^H R_j v_m + noise, I_j = T_j - v_j^H R_j v_j and
     a_j = 1/I_j - 1/T_j, a step is v_j = (sum_m a_m R_m + noise sum(a) I)^-1 R_j v_j / I_j.
-    It starts from each user's leading eigenvector, and is differentiable.
+    The first ten steps start from each user's leading eigenvector. Further ones go on from there
+    or, if that is better, from `wmmse` on the means, until a step gains less than the fraction
+    `tolerance`. It is differentiable.
+
+    Args:
+        mean: The users' expected channels `[..., user, antenna]`.
+        covariance: E[e e^H] of their errors, `[..., user, antenna, antenna]`.
+        noise_variance: One value, or one for each leading index.
+
+    Returns:
+        Precoders `[..., antenna, user]` of total power 1.
+
+    Example:
+        >>> covariance = 0.1 * torch.eye(4).expand(2, 4, 4)
+        >>> cf.precoding.statistical_wmmse(torch.randn(2, 4), covariance, 0.1).shape
+        torch.Size([4, 2])
     """
-    solver = partial(_solve, iterations=iterations)
+    check_iterations(iterations, tolerance)
+    solver = partial(solve_statistical, iterations=iterations, tolerance=tolerance)
     return solve_in_batches(solver, mean, noise_variance, covariance)
 
 
@@ -32,26 +60,46 @@ def eigenbeams(moments: Tensor) -> Tensor:
     return unit(leading_eigenvector(moments, products=4).mT, (-2, -1))
 
 
-def _solve(mean: Tensor, noise: Tensor, covariance: Tensor, iterations: int) -> Tensor:
+def solve_statistical(
+    mean: Tensor,
+    noise: Tensor,
+    covariance: Tensor,
+    iterations: int = ITERATIONS,
+    tolerance: float = TOLERANCE,
+) -> Tensor:
+    """`statistical_wmmse` on one scaled batch."""
+    if iterations > FIRST_STEPS and noise.min() < LEAST_SINGLE_PRECISION_NOISE:
+        mean, noise, covariance = mean.cdouble(), noise.double(), covariance.cdouble()
     moments = second_moments(mean, covariance)
-    batch, users, antennas = mean.shape
-    stacked = moments.reshape(batch, users * antennas, antennas)
-    flat = torch.view_as_real(moments).reshape(batch, users, -1)
-    own = torch.eye(users, dtype=torch.bool, device=mean.device)
-    precision = torch.finfo(noise.dtype).eps
     v = eigenbeams(moments.detach())
-    for _ in range(iterations):
-        products = (stacked @ v).unflatten(1, (users, antennas))
-        received = (v.conj().resolve_conj()[:, None] * products).sum(-2).real.clamp_min(0)
-        signal = received.diagonal(dim1=-2, dim2=-1)
-        disturbance = received.masked_fill(own, 0).sum(-1) + noise[:, None]
-        a = signal / (disturbance * (disturbance + signal))
-        # Only the ratios of the a_j matter, because V is rescaled.
-        a = a / a.sum(-1, keepdim=True).clamp_min(TINY)
-        system = torch.view_as_complex((a[:, None] @ flat).view(batch, antennas, antennas, 2))
-        loading = noise.maximum(8 * precision * trace(system))
-        system = system + loading[:, None, None] * identity_like(system)
-        relative = disturbance.amin(-1, keepdim=True) / disturbance
-        targets = unit(products.diagonal(dim1=1, dim2=3) * relative[:, None], (-2, -1))
-        v = unit(torch.linalg.solve_ex(system / loading[:, None, None], targets).result, (-2, -1))
-    return v.conj()
+    for _ in range(min(iterations, FIRST_STEPS)):
+        v, _ = _step(v, moments, noise)
+    if iterations <= FIRST_STEPS:
+        return v.conj()
+    # For a sure belief the steps are as slow as those of `wmmse`, which has better starts.
+    sure = unit(solve_wmmse(mean.detach(), noise.detach(), ITERATIONS, TOLERANCE / 2), (-2, -1))
+    sure = sure.conj().to(v.dtype)
+    better = _step(sure, moments, noise)[1] > _step(v, moments, noise)[1]
+    start = torch.where(better[:, None, None], sure, v)
+    return iterate(_step, start, (moments, noise), iterations - FIRST_STEPS, tolerance)[0].conj()
+
+
+def _step(v: Tensor, moments: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The next conjugate precoders, and the objective of the present ones."""
+    batch, antennas, users = v.shape
+    products = (moments.reshape(batch, -1, antennas) @ v).unflatten(1, (users, antennas))
+    received = (v.conj().resolve_conj()[:, None] * products).sum(-2).real.clamp_min(0)
+    signal = received.diagonal(dim1=-2, dim2=-1)
+    own = torch.eye(users, dtype=torch.bool, device=v.device)
+    disturbance = received.masked_fill(own, 0).sum(-1) + noise[:, None]
+    a = signal / (disturbance * (disturbance + signal))
+    # Only the ratios of the a_j matter, because V is rescaled.
+    a = a / a.sum(-1, keepdim=True).clamp_min(TINY)
+    flat = torch.view_as_real(moments).reshape(batch, users, -1)
+    system = torch.view_as_complex((a[:, None] @ flat).view(batch, antennas, antennas, 2))
+    loading = noise.maximum(8 * torch.finfo(noise.dtype).eps * trace(system))
+    system = system + loading[:, None, None] * identity_like(system)
+    relative = disturbance.amin(-1, keepdim=True) / disturbance
+    targets = unit(products.diagonal(dim1=1, dim2=3) * relative[:, None], (-2, -1))
+    following = torch.linalg.solve_ex(system / loading[:, None, None], targets).result
+    return unit(following, (-2, -1)), (signal / disturbance).log1p().sum(-1)

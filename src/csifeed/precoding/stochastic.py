@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from csifeed.precoding.problem import Noise, solve_in_batches
-from csifeed.precoding.statistical import eigenbeams, second_moments
+from csifeed.precoding.problem import Noise, check_iterations, solve_in_batches
+from csifeed.precoding.statistical import solve_statistical
 from csifeed.tensors import (
     TINY,
     TensorLike,
@@ -35,9 +35,16 @@ def stochastic_wmmse(
 
     Each iteration draws one channel g_j per user and, with u, w and a as in `wmmse`, updates
     A += beta I + sum_j a_j g_j^H g_j, b_j += beta v_j + g_j^H u_j w_j and v_j = (A + mu I)^-1 b_j,
-    where mu >= 0 meets the power limit. Every problem of a batch uses the same standard normal
-    draws, so its result does not depend on the batch.
+    where mu >= 0 meets the power limit. These steps shrink, so they start from the result of
+    `statistical_wmmse`, whose arguments and shapes also apply. Every problem of a batch uses the
+    same standard normal draws, so its result does not depend on the batch.
+
+    Example:
+        >>> covariance = 0.1 * torch.eye(4).expand(2, 4, 4)
+        >>> cf.precoding.stochastic_wmmse(torch.randn(2, 4), covariance, 0.1, seed=1).shape
+        torch.Size([4, 2])
     """
+    check_iterations(iterations, beta)
     solver = partial(_solve, iterations=iterations, seed=seed, beta=beta)
     return solve_in_batches(solver, mean, noise_variance, covariance)
 
@@ -53,7 +60,7 @@ def channel_draws(mean: Tensor, covariance: Tensor, seed: int) -> Iterator[Tenso
 def _solve(
     mean: Tensor, noise: Tensor, covariance: Tensor, iterations: int, seed: int, beta: float
 ) -> Tensor:
-    v = eigenbeams(second_moments(mean, covariance)).conj().resolve_conj()
+    v = solve_statistical(mean, noise, covariance).resolve_conj().to(mean.dtype)
     curvature, targets = torch.zeros_like(covariance[:, 0]), torch.zeros_like(v)
     mu = torch.zeros_like(noise)
     for done, g in zip(range(iterations), channel_draws(mean, covariance, seed), strict=False):

@@ -5,62 +5,80 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from csifeed.precoding.convergence import iterate
 from csifeed.precoding.linear import rzf_weights
-from csifeed.precoding.problem import Noise, solve_in_batches
-from csifeed.tensors import TINY, TensorLike, power
-
-CHECK_EVERY = 4
+from csifeed.precoding.problem import Noise, check_iterations, solve_in_batches
+from csifeed.precoding.selection import selected_powers
+from csifeed.tensors import TINY, TensorLike, identity_like, power
 
 
 def wmmse(
     h: TensorLike, noise_variance: Noise, iterations: int = 300, tolerance: float = 1e-4
 ) -> Tensor:
-    """Maximise the sum-rate by weighted-MMSE iterations that start from RZF's beams.
+    """Maximise the sum-rate by weighted-MMSE iterations.
 
     With T_j the power that user j receives, u_j = h_j v_j / T_j, w_j = T_j / (T_j - |h_j v_j|^2)
     and a_j = w_j |u_j|^2, a step is V = H^H (diag(a) H H^H + noise sum(a) I)^-1 diag(u w).
-    A problem stops after `iterations`, or once a step raises its rate by less than the fraction
-    `tolerance`.
+    It runs once from RZF for all users and once from a greedy choice of users, and keeps the
+    better. A run stops after `iterations`, or once a step raises its rate by less than the
+    fraction `tolerance`.
+
+    Args:
+        h: Channels `[..., user, antenna]`.
+        noise_variance: One value, or one for each leading index. The SNR is its inverse.
+
+    Returns:
+        Precoders `[..., antenna, user]` of total power 1.
+
+    Example:
+        >>> v = cf.precoding.wmmse(torch.eye(2), 0.5)
+        >>> round(cf.sum_rate(torch.eye(2), v, 0.5).item(), 3)
+        2.0
     """
-    solver = partial(_solve, iterations=iterations, tolerance=tolerance)
+    check_iterations(iterations, tolerance)
+    solver = partial(solve_wmmse, iterations=iterations, tolerance=tolerance)
     return solve_in_batches(solver, h, noise_variance)
 
 
-def _solve(h: Tensor, noise: Tensor, iterations: int, tolerance: float) -> Tensor:
+def solve_wmmse(h: Tensor, noise: Tensor, iterations: int, tolerance: float) -> Tensor:
+    """`wmmse` on one scaled batch, with any total power."""
     # V = H^H X throughout, so every step is users x users.
     h, noise = h.to(torch.complex128), noise.double()
     gram = h @ h.mH
-    weights = _start(gram, noise)
-    result = torch.empty_like(weights)
-    active = torch.arange(len(h), device=h.device)
-    last_rate = torch.zeros_like(noise)
-    for iteration in range(0, iterations, CHECK_EVERY):
-        for _ in range(min(CHECK_EVERY, iterations - iteration)):
-            weights, rate = _step(gram, weights, noise)
-        result[active] = weights
-        rising = rate - last_rate > CHECK_EVERY * tolerance * rate
-        active, gram, weights, noise, last_rate = (
-            tensor[rising] for tensor in (active, gram, weights, noise, rate)
-        )
-        if not len(active):
-            break
-    result[active] = weights
-    return h.mH @ result
+    starts = torch.cat([_all_users(gram, noise), _selected_users(gram, noise)])
+    problem = gram.repeat(2, 1, 1), noise.repeat(2)
+    weights, rates = iterate(_step, starts, problem, iterations, tolerance)
+    (first, second), (first_rate, second_rate) = weights.chunk(2), rates.chunk(2)
+    return h.mH @ torch.where((second_rate > first_rate)[:, None, None], second, first)
 
 
-def _start(gram: Tensor, noise: Tensor) -> Tensor:
+def _all_users(gram: Tensor, noise: Tensor) -> Tensor:
     """RZF with its own powers or with equal ones, whichever has the higher rate.
 
     The steps shift power slowly at high SNR, where RZF spends most of it on the weakest users.
     """
     plain = rzf_weights(gram, noise)
-    powers = (plain.conj() * (gram @ plain)).sum(-2, keepdim=True).real
-    equal = plain * powers.clamp_min(TINY).rsqrt()
-    better = _step(gram, equal, noise)[1] > _step(gram, plain, noise)[1]
+    equal = _unit_beams(plain, gram)
+    better = _step(equal, gram, noise)[1] > _step(plain, gram, noise)[1]
     return torch.where(better[:, None, None], equal, plain)
 
 
-def _step(gram: Tensor, weights: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+def _selected_users(gram: Tensor, noise: Tensor) -> Tensor:
+    """MMSE beams for a greedy choice of users.
+
+    The steps cannot tell twins apart, and take thousands to drop a user at high SNR.
+    """
+    powers = selected_powers(gram, noise)
+    system = powers[..., None] * gram + noise[:, None, None] * identity_like(gram)
+    return _unit_beams(torch.linalg.inv_ex(system).inverse, gram) * powers.sqrt()[:, None]
+
+
+def _unit_beams(weights: Tensor, gram: Tensor) -> Tensor:
+    powers = (weights.conj() * (gram @ weights)).sum(-2, keepdim=True).real
+    return weights * powers.clamp_min(TINY).rsqrt()
+
+
+def _step(weights: Tensor, gram: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """The next X, and the rate in nats of the present one."""
     received = gram @ weights
     transmitted = (weights.conj() * received).sum((-2, -1)).real

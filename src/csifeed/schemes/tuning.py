@@ -10,6 +10,8 @@ from csifeed.schemes.base import Scheme
 from csifeed.tensors import seeded
 
 SNR_DB = 15.0
+# Enough of the robust precoder's steps to tell settings apart.
+ITERATIONS = 10
 
 
 def tuning_groups(validation: Tensor, users: int, groups: int = 250) -> Tensor:
@@ -35,5 +37,5 @@ def group_rate(h: Tensor, mean: Tensor, covariance: Tensor | None) -> float:
     if covariance is None:
         v = wmmse(mean, noise)
     else:
-        v = statistical_wmmse(mean, covariance.unflatten(0, h.shape[:2]), noise)
+        v = statistical_wmmse(mean, covariance.unflatten(0, h.shape[:2]), noise, ITERATIONS)
     return sum_rate(h.to(v.device), v, noise).mean().item()

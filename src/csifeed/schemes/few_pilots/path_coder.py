@@ -15,6 +15,7 @@ from csifeed.schemes.layers import module_list
 from csifeed.tensors import power, rows_per_batch, unit
 
 SHORTLIST = 8
+TIE_MARGIN = 1e-4
 # The power that lies off the grid of angles acts as noise.
 OFF_GRID = 0.02
 
@@ -58,7 +59,11 @@ def best_pair(h: Tensor, strong: Tensor, weak: Tensor) -> tuple[Tensor, Tensor, 
     overlaps, first = (strong @ weak.mH)[shortlist], first.gather(1, shortlist)[..., None]
     novelty = (1 - power(overlaps)).clamp_min(0.05)
     weak_gains = (second[:, None] - overlaps * first) / novelty
-    best = (power(first) + power(weak_gains) * novelty).flatten(1).argmax(1)
+    explained = power(first) + power(weak_gains) * novelty
+    # Where both dictionaries hold both angles, a pair ties with its own reverse. Rounding must
+    # not decide that, so the order with the stronger path first is favoured.
+    reversed_pair = power(weak_gains) > power(first - weak_gains * overlaps.conj())
+    best = (explained * (1 - TIE_MARGIN * reversed_pair)).flatten(1).argmax(1)
     samples, place, column = torch.arange(len(h)), best // len(weak), best % len(weak)
     gain, overlap = weak_gains[samples, place, column], overlaps[samples, place, column]
     ratio = gain / (first[samples, place, 0] - gain * overlap.conj() + 1e-12)

@@ -73,7 +73,7 @@ def fit_coder(
             if stage.expired:
                 break
     delays, taps = (torch.cat(part) for part in zip(*found, strict=True))
-    batches = torch.arange(min(len(validation), 2000)).split(size)
+    batches = torch.randperm(len(validation), generator=seeded(0))[:2000].split(size)
     held_back = torch.cat([taps_of(read(validation, rows), grid, count)[2] for rows in batches])
     bits = _typical_bits(rates, len(taps)), _typical_bits(rates, len(held_back))
     # Scoring a tap costs components x antennas^2, which is what the limit is for.
