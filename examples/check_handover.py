@@ -104,6 +104,7 @@ def check_taps(folder, facts, vectors):
     found = np.array([decode_taps(r, grammar, facts["layout"], structure) for r in vectors["bits"]])
     expected = vectors["mean"]
     found = model["coder.lift"] @ found if "coder.lift" in model else found
+    found, expected = (np.delete(h, facts["layout"].get("nulls", []), 2) for h in (found, expected))
     if facts["up_to"] == "subband-scale":
         found, expected = (h / np.linalg.norm(h, axis=1, keepdims=True) for h in (found, expected))
     return abs(found - expected).max((1, 2)) <= 1e-4 * abs(expected).max((1, 2))

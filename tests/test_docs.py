@@ -34,8 +34,8 @@ def quick(monkeypatch):
     def quick_simulate(preset, samples, *arguments, **options):
         return simulate(preset, min(samples, 1000), *arguments, **options)
 
-    def few_groups(blocks, users, groups, seed):
-        return sampling.draw_groups(blocks, users, 1, seed)
+    def few_groups(blocks, users, groups, *rest):
+        return sampling.draw_groups(blocks, users, 1, *rest)
 
     monkeypatch.setattr(scoring, "draw_groups", few_groups)
     monkeypatch.setattr(tuning.tuning_groups, "__defaults__", (10,))

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from functools import reduce
+from numbers import Integral
 from typing import Any, Self
 
 import torch
@@ -11,6 +12,8 @@ from pydantic_core import core_schema
 from torch import Tensor
 
 from csifeed.errors import CsifeedError
+
+MOST_ANTENNAS = 2**14
 
 
 @dataclass(frozen=True)
@@ -25,17 +28,26 @@ class Array:
     polarizations: int = 1
     regular: bool = True
 
+    def __post_init__(self) -> None:
+        sizes = self.rows, self.columns, self.polarizations
+        if not all(isinstance(n, Integral) and n > 0 for n in sizes) or self.polarizations > 2:
+            raise CsifeedError(f"an array has rows, columns and 1 or 2 polarisations, not {sizes}")
+
     @classmethod
     def parse(cls, text: "str | int | Array") -> "Self | Array":
         """Read `4x16`, `2x8x2` (dual polarisation), or a bare count for no geometry."""
         if isinstance(text, Array):
             return text
-        match = re.fullmatch(r"([1-9]\d*)(?:x([1-9]\d*)(?:x([12]))?)?", str(text).strip().lower())
+        match = re.fullmatch(
+            r"([1-9]\d{0,30})(?:x([1-9]\d{0,30})(?:x([12]))?)?", str(text).strip().lower()
+        )
         if match is None:
             raise CsifeedError(
                 f"array {text!r} is not ROWSxCOLUMNS, ROWSxCOLUMNSx2 or a number of antennas"
             )
         first, columns, polarizations = match.groups()
+        if math.prod(int(size) for size in match.groups() if size) > MOST_ANTENNAS:
+            raise CsifeedError(f"array {text} has more than {MOST_ANTENNAS:,} antennas")
         if columns is None:
             return cls(1, int(first), regular=False)
         return cls(int(first), int(columns), int(polarizations or 1))

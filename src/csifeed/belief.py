@@ -36,11 +36,11 @@ class Belief:
     def covariance(self, subcarrier: int = 0) -> Tensor:
         """E[e e^H] as `[sample, antenna, antenna]`; zero for a point estimate."""
         samples, antennas, subcarriers = self.mean.shape
-        if not -subcarriers <= subcarrier < subcarriers:
-            raise CsifeedError(f"subcarrier {subcarrier} is outside the grid of {subcarriers}")
+        if subcarrier not in range(-subcarriers, subcarriers):
+            raise CsifeedError(f"subcarrier {subcarrier!r} is outside the grid of {subcarriers}")
         if self._covariance is None:
             return self.mean.new_zeros(samples, antennas, antennas)
-        return self._covariance(subcarrier % subcarriers)
+        return self._covariance(int(subcarrier) % subcarriers)
 
     def __repr__(self) -> str:
         return f"Belief(mean={tuple(self.mean.shape)}, up_to={self.up_to!r})"

@@ -1,6 +1,7 @@
 """Small tensor helpers that every floor uses."""
 
 import reprlib
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ def as_noise(variance: float | TensorLike, shape: tuple[int, ...]) -> Tensor:
         return noise.double().broadcast_to(shape)
     except RuntimeError as error:
         raise CsifeedError(
-            f"noise_variance {tuple(noise.shape)} must be one value, or fit the leading axes {shape}"
+            f"noise_variance {tuple(noise.shape)} must be one value or fit the leading axes {shape}"
         ) from error
 
 
@@ -75,6 +76,11 @@ def seeded(*keys: int) -> torch.Generator:
     """A generator whose stream is independent for each tuple of keys."""
     entropy = [len(keys), *(int(key) % 2**64 for key in keys)]
     return torch.Generator().manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+
+
+def own_random_streams() -> AbstractContextManager:
+    """A block after which torch's global generators, on every device, are as they were."""
+    return torch.random.fork_rng(devices=range(torch.cuda.device_count()), device_type="cuda")
 
 
 def identity_like(matrices: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import csifeed as cf
+from csifeed.channels.file import release
 from csifeed.channels.identity import row_keys
 from csifeed.tensors import complex_normal, seeded
 
@@ -83,3 +84,29 @@ def test_like_applies_the_training_sets_factor(tmp_path):
         torch.testing.assert_close(
             cf.load_channels(tmp_path / name, like=training).h, 3 * training.h[:10]
         )
+
+
+@pytest.mark.parametrize("filling", [0, 0.01, torch.nan])
+def test_null_subcarriers_are_found_and_kept_and_change_no_scale(tmp_path, filling):
+    h = raw(subcarriers=8)
+    h[..., [0, 4]] *= filling
+    cf.Channels(h).save(tmp_path / "set.h5")
+    channels = cf.load_channels(tmp_path / "set.h5")
+    assert channels.layout.nulls == (0, 4) and not channels.h[..., [0, 4]].any()
+    active = channels.layout.active
+    torch.testing.assert_close(channels.h[..., active], cf.Channels(h[..., active]).h)
+
+
+def test_blocks_keep_groups_whole_and_a_sorted_set_is_gathered_at_random():
+    channels = cf.Channels(raw(600, subcarriers=1), groups=np.arange(600) % 50)
+    assert sum(len(part.groups.unique()) for part in channels.split(blocks=10)) == 50
+    first = channels.gather()[:100].abs().square().mean()
+    assert first == pytest.approx(1, rel=0.5)
+
+
+def test_a_set_stays_readable_when_it_lets_go_of_its_file(tmp_path):
+    cf.Channels(raw()).save(tmp_path / "set.h5")
+    opened = cf.load_channels(tmp_path / "set.h5")
+    release(tmp_path / "set.h5")
+    (tmp_path / "set.h5").write_bytes(b"written over in place")
+    assert opened.h.equal(cf.Channels(raw()).h)

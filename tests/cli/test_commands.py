@@ -1,6 +1,8 @@
+import contextlib
 import errno
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +14,9 @@ import scipy.io
 
 import csifeed as cf
 from csifeed import cli
+from csifeed.channels import simulation
 from csifeed.channels.description import LAYOUTS
+from csifeed.channels.synthesis import synthesize
 from csifeed.studies.scoring import Precoder
 
 
@@ -101,6 +105,13 @@ def test_inspect_describes_each_of_our_files(run):
         ("encode reports test.h5 --out new", "it is a csifeed-reports file"),
         ("encode absent test.h5 --out new", "no such file"),
         ("train train.h5 --device nowhere --out new", "device 'nowhere'"),
+        ("train train.h5 pca --out train.h5 --force", "this command's input"),
+        ("encode model test.h5 --bits 512 --out ./model --force", "this command's input"),
+        (
+            "import site.mat --out new --test-out site.mat --force",
+            "input",
+        ),
+        ("import . --axes sample,antenna --out new.h5", "a part of the folder"),
         ("simulate umi --samples 0 --out new", "positive"),
     ],
 )
@@ -166,3 +177,77 @@ def test_help_imports_no_heavy_library():
             [sys.executable, "-c", code], check=True, capture_output=True, text=True
         ).stdout
     )
+
+
+def test_decoding_and_reconstructions_keep_to_the_files_own_terms(run, small):
+    h = 1e-5 * small("wide")[1].h.numpy() * np.linspace(1, 9, 300)[:, None, None]
+    h[7] = 0
+    stored = np.fft.ifft(h.conj()).reshape(100, 3, 4, 40).T
+    for name, values in {
+        "own": stored,
+        "estimate": 0.9 * stored,
+        "reversed": stored[..., ::-1],
+    }.items():
+        np.save(name, values)
+    how = "--axes delay,antenna,receiver,user --array 2x2 --antenna-order columns --conjugate"
+    assert run(f"train own.npy pca {how} --bits 1024 --out m")[0] == 0
+    assert run(f"encode m own.npy {how} --out r")[0] == 0
+    assert run(f"decode m r --scale-from own.npy {how} --out d.npy")[0] == 0
+    assert np.linalg.norm(np.load("d.npy") - stored) < 0.05 * np.linalg.norm(stored)
+    assert run("decode m r --out unscaled.npy")[0] == 0
+    assert cf.sgcs(
+        np.load("d.npy").T.reshape(300, -1), np.load("unscaled.npy").T.reshape(300, -1)
+    ) == pytest.approx(299 / 300)
+    status, _, err = run(f"decode m r --scale-from reversed.npy {how} --out new.npy")
+    assert status == 1 and "reversed.npy does not hold the channels" in err
+    _, out, _ = run(
+        f"evaluate --data own.npy {how} --reconstruction estimate.npy --declared-bits 9 --json"
+    )
+    assert json.loads(out)["points"][0]["metrics"]["nmse_db"]["mean"] == pytest.approx(
+        -20, abs=1e-3
+    )
+
+
+def test_reports_that_do_not_name_their_set_still_refuse_another(run):
+    scheme, test = cf.load_scheme("model"), cf.load_channels("test.h5")
+    cf.ReportFile.of(scheme, scheme.reports(test, 512)).save("bare")
+    cf.load_channels("train.h5")[:40].save("others.h5")
+    refused(run, "decode model bare --scale-from others.h5 --out h.npy", "does not hold")
+    assert run("decode model bare --scale-from test.h5 --out h.npy")[0] == 0
+
+
+def test_inspect_describes_folders(run):
+    Path("files").mkdir()
+    np.save("files/0.npy", np.ones((2, 3), complex))
+    assert json.loads(run("inspect files --json")[1])["variables"] == ["array (2, 3) complex"]
+    assert run("export model --bits 512 --out handover")[0] == 0
+    assert json.loads(run("inspect handover --json")[1])["bits"] == 512
+    refused(run, "export handover/reference.safetensors --bits 512 --out handover --force", "input")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and signals")
+def test_a_limit_on_file_size_is_an_error_and_a_kill_leaves_nothing_for_long(tmp_path):
+    def python(code):
+        command = [sys.executable, "-c", f"import os, resource, csifeed.cli as c\n{code}"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    simulate = "exit(c.run('simulate two-path --samples 2000 --out set.h5'.split()))"
+    python(f"os.fsync = lambda _: os.kill(os.getpid(), 9)\n{simulate}")
+    assert len(list(tmp_path.iterdir())) == 1
+    limited = python(f"resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))\n{simulate}")
+    assert limited.returncode == 1 and "File too large" in limited.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_ctrl_c_that_a_library_swallows_still_ends_the_command(run, monkeypatch):
+    def swallowing(*arguments):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        return synthesize(*arguments)
+
+    monkeypatch.setattr(simulation, "synthesize", swallowing)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert run("simulate two-path --out new")[0] == 130 and not Path("new").exists()
+    finally:
+        signal.signal(signal.SIGINT, before)

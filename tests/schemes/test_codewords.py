@@ -5,6 +5,7 @@ import torch
 import csifeed as cf
 from benchmarks.scenet_training import literal_twin
 from csifeed.schemes.codewords.scenet import SceNetCodec
+from csifeed.schemes.counting import multiply_adds
 from csifeed.tensors import complex_normal, seeded
 
 
@@ -113,3 +114,12 @@ def test_a_large_array_gets_a_linear_fit_unless_it_needs_its_whole_covariance():
         assert nmse(scheme, channels[30:]) < -10
     with pytest.raises(cf.CsifeedError, match="up to 8192 real values, not 12288"):
         cf.train(channels, "pca", taps=24)
+
+
+def test_attention_and_recurrent_layers_are_counted():
+    x = torch.zeros(1, 8, 16)
+    attention = torch.nn.TransformerEncoderLayer(16, 2, 256, batch_first=True).eval()
+    products = 8 * (4 * 16 * 16 + 2 * 8 * 16 + 2 * 16 * 256)
+    assert multiply_adds(lambda: attention(x)) == products
+    recurrent = torch.nn.LSTM(16, 4, batch_first=True).eval()
+    assert multiply_adds(lambda: recurrent(x)) == 8 * 4 * 4 * (16 + 4)

@@ -49,6 +49,14 @@ def test_onnx_halves_reproduce_the_vectors_at_another_batch_size(
     assert b"site-packages" not in (tmp_path / "terminal.onnx").read_bytes()
 
 
+def test_a_network_exports_its_gain_field(small, tmp_path):
+    h = small("wide")[0].h[:300].numpy() * np.logspace(0, -2, 300, dtype="f4")[:, None, None]
+    channels = cf.Channels(h, array="2x2", normalize="dataset")
+    scheme = cf.train(channels, "csinet", bits=64, steps=1)
+    cf.export(scheme, tmp_path, channels)
+    assert scheme.settings.gain_bits == 3 and check_handover(tmp_path).mean() > 0.9
+
+
 def test_every_scheme_has_test_vectors(small, tmp_path):
     scheme = cf.train(small("eigen")[0], "type1")
     assert [path.name for path in cf.export(scheme, tmp_path, format="mat")] == [

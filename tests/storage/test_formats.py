@@ -1,6 +1,7 @@
 """Files of every released format version must open for good. Add golden files; never remake one."""
 
 import contextlib
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import csifeed as cf
+from csifeed.schemes.pca import PcaSettings, PrincipalComponents
+from csifeed.schemes.registry import BUILT_IN
 from csifeed.storage.formats import MODEL, Format
 from csifeed.storage.tensor_file import read_tensors, write_tensors
+from csifeed.studies.inspection import describe_file
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 
@@ -23,6 +27,37 @@ def test_golden_reports_decode_to_the_same_belief(model):
     belief = scheme.decode(file.reports(), file.snr_db)
     np.testing.assert_allclose(belief.mean, expected[f"{model.stem}/mean"], atol=2e-4)
     np.testing.assert_allclose(belief.covariance(), expected[f"{model.stem}/covariance"], atol=2e-4)
+
+
+def test_every_scheme_has_a_golden_model():
+    assert {cf.load_scheme(path).name for path in GOLDEN.glob("*.safetensors")} == set(BUILT_IN)
+
+
+def test_a_model_keeps_its_identity_through_new_fields_and_saving(tmp_path, monkeypatch):
+    class Later(PcaSettings):
+        added: int = 1
+
+    monkeypatch.setattr(PrincipalComponents, "settings_type", Later)
+    cf.load_scheme(GOLDEN / "pca.safetensors").save(tmp_path / "again")
+    scheme = cf.load_scheme(tmp_path / "again")
+    assert scheme.settings.added == 1 and len(cf.ReportFile.load(GOLDEN / "pca.reports", scheme))
+    scheme.levels += 1
+    with pytest.raises(cf.CsifeedError, match="another model"):
+        cf.ReportFile.load(GOLDEN / "pca.reports", scheme)
+
+
+@pytest.mark.parametrize("folder", sorted(GOLDEN.glob("export-*")), ids=lambda path: path.name)
+def test_golden_exports_are_reproduced(folder):
+    check = runpy.run_path(str(GOLDEN.parents[1] / "examples/check_handover.py"))["check"]
+    facts, vectors = describe_file(folder), np.load(folder / "vectors.npz")
+    scheme = cf.load_scheme(folder / "reference.safetensors")
+    assert check(folder).all() and facts["model"] == scheme.fingerprint
+    mean = scheme.decode(vectors["bits"], facts["snr_db"]).mean
+    np.testing.assert_allclose(mean, vectors["mean"], atol=2e-4)
+
+
+def test_the_nulls_of_a_version_1_set_are_found():
+    assert cf.load_channels(GOLDEN / "channels-with-nulls.h5").layout.nulls == (0, 4)
 
 
 def test_golden_channels_and_results_open(tmp_path):

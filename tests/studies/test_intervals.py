@@ -24,7 +24,7 @@ def test_sum_rate_intervals_cover_the_truth_where_intervals_over_groups_do_not()
         test = cf.Channels(draw(200, seed), scale=1.0)
         found = score(None, test, condition, torch.device("cpu"))
         interval = Statistic.of(
-            np.array([found.block_means["sum_rate"]]), np.array(found.block_sizes)
+            np.array([found.block_means["sum_rate"]]), np.array(found.block_sizes["sum_rate"])
         ).estimate()
         covered.append(interval.low < truth < interval.high)
         groups = rates(test.h[torch.cat(draw_groups(deal_blocks(200, 4), 4, 500, 0)), :, 0])
@@ -71,3 +71,19 @@ def test_groups_stay_in_their_block_and_use_every_channel(samples, users):
     for rows, groups in zip(blocks, drawn, strict=True):
         assert set(groups.flatten().tolist()) == set(rows.tolist())
         assert all(len(set(group)) == users for group in groups.tolist())
+
+
+def test_intervals_are_over_tracks_and_no_track_is_served_beside_itself():
+    labels, random = torch.arange(600) // 30, np.random.default_rng(0)
+    test, held = cf.Channels(complex_normal((600, 2, 2), seeded(0)), groups=labels), 0
+    for _ in range(200):
+        error = torch.tensor(random.uniform(0.05, 0.15, 20))[labels, None, None].sqrt()
+        point = cf.evaluate(cf.Reconstruction(test.h * (1 + error), bits=1), test).points[0]
+        held += point.metrics["nmse_db"].low <= -10 <= point.metrics["nmse_db"].high
+    assert held / 200 == pytest.approx(0.95, abs=0.04)
+    blocks = deal_blocks(600, 4, labels)
+    assert sum(len(labels[rows].unique()) for rows in blocks) == 20
+    served = labels[torch.cat(draw_groups(blocks, 4, 100, 0, labels))]
+    assert all(len(group.unique()) == 4 for group in served)
+    alone = cf.evaluate(cf.Reconstruction(test.h[:30], bits=1), test[:30], users=2, snr_db=0)
+    assert alone.points[0].metrics["sum_rate"].low is None

@@ -252,6 +252,20 @@ def test_an_entry_point_names_a_scheme_in_a_study(study, monkeypatch):
         ("set.h5", "absent.h5", "no such file"),
         ('path = "set.h5"', 'preset = "umi"\nsampels = 9', "unknown key 'sampels'"),
         ("[link]", "[link", "not valid TOML"),
+        ("[link]", "[full]\nschemes.vqvea-s.width = 8\n[link]", "did you mean 'vqvae-s'"),
+        ("[link]", "[full]\nschemes.vqvae-s.widht = 8\n[link]", "did you mean 'width'"),
+        ("[link]", "[full]\ndata.sampels = 8\n[link]", "unknown key 'sampels'"),
+        ("users = 2", "users = 200", "at least as many test channels"),
+        ("users = 2", 'users = 2\narray = "1x4"', "serves only its own array"),
+        ("pilots = 4", "pilots = [4, 9]", "9 pilots exceed"),
+        ("[0, 10]", "[0, 1000]", "less than or equal to 150"),
+        ("[0, 10]", str([n / 100 for n in range(10_000)]), "the limit is 2,000"),
+        ("width = 16", "vary = { width = [] }", "at least 1 item"),
+        (
+            '[data]\npath = "set.h5"',
+            '[data]\ntrain.path = "set.h5"\ntest.path = "set.h5"',
+            "also training",
+        ),
         (
             '"=1+1"',
             '"<b>x</b> $a_b$"\nprecoders = "rzf"\n[[schemes]]\n'
@@ -259,6 +273,7 @@ def test_an_entry_point_names_a_scheme_in_a_study(study, monkeypatch):
             "share the label",
         ),
     ],
+    ids=lambda text: text[:24],
 )
 def test_a_mistake_in_the_file_is_named_before_any_work(study, old, new, message):
     edit(study, old, new)
@@ -277,3 +292,44 @@ def test_any_value_in_a_study_is_planned_or_refused(tmp_path_factory, line, valu
     (path := tmp_path_factory.mktemp("study") / "study.toml").write_text("\n".join(lines))
     with contextlib.suppress(cf.CsifeedError):
         assert all(job.label is not None for job in jobs.plan(read_study(path)))
+
+
+PCA = """
+baseline = "pca"
+data.path = "set.h5"
+schemes = [{ name = "pca", label = "linear" }, { name = "tap-mixture", steps = 1 }]
+sweep.bits = [32, 64]
+"""
+
+
+def test_every_swept_value_is_scored_and_a_name_serves_as_the_baseline(study):
+    study.write_text(PCA.replace("[32, 64]", str(list(range(30, 64)))))
+    results = cf.run_study(study, study.parent / "out")
+    assert [point.budget for point in results.points] == 2 * list(range(30, 64))
+    assert "Bits saved" in (study.parent / "out/report.html").read_text()
+    study.write_text(PCA.replace('"linear"', '"linear", vary = { bits = [8, 9] }'))
+    results = cf.run_study(study, study.parent / "varied")
+    assert [point.budget for point in results.select(label="linear")] == [8, 9]
+
+
+def test_another_test_file_meets_the_same_models(study, small, monkeypatch):
+    study.write_text(PCA)
+    first = cf.run_study(study, study.parent / "a", cache=study.parent / "cache")
+    small("narrow")[0].split()[2].save(study.parent / "test.h5")
+    monkeypatch.setattr(jobs, "fit_scheme", None)
+    second = cf.run_study(
+        study, study.parent / "b", cache=study.parent / "cache", test=study.parent / "test.h5"
+    )
+    assert second.points == first.points
+
+
+def test_a_damaged_cache_is_made_again_and_a_failed_run_replaces_nothing(study, monkeypatch):
+    study.write_text(PCA)
+    good = cf.run_study(study, out := study.parent / "out")
+    for path in (*out.glob("cache/*/*.json"), *out.glob("cache/*/*.safetensors")):
+        path.write_bytes(path.read_bytes()[:-1])
+    with monkeypatch.context() as patch:
+        patch.setattr(jobs, "score", None)
+        assert cf.run_study(study, out, force=True).failures
+    assert cf.Results.load(out) == good and cf.Results.load(out / "incomplete").failures
+    assert cf.run_study(study, out) == good and not (out / "incomplete").exists()

@@ -1,6 +1,7 @@
 """Bringing an array with named axes into the order [sample, antenna, subcarrier]."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -9,15 +10,20 @@ from csifeed.array import Array
 from csifeed.errors import CsifeedError, unknown
 
 AntennaOrder = Literal["rows", "columns"]
+FirstRow = Literal["top", "bottom"]
 
-SAMPLE_AXES = ("sample", "user", "frame", "time")
+SAMPLE_AXES = ("sample", "user", "frame", "time", "transmitter")
 PANEL_AXES = ("polarization", "column", "row")
 GRID_AXES = ("subcarrier", "subband", "delay")
 AXES = (*SAMPLE_AXES, "receiver", "antenna", *PANEL_AXES, *GRID_AXES, "complex", "_")
 
 
-def parse_axes(text: str, shape: tuple[int, ...]) -> list[str]:
-    names = [name.strip().lower() for name in text.split(",")]
+def axis_names(text: str) -> tuple[str, ...]:
+    return tuple(name.strip().lower() for name in text.split(","))
+
+
+def check_axes(names: Sequence[str], shape: tuple[int, ...]) -> None:
+    text = ",".join(names)
     for name in names:
         if name not in AXES:
             raise unknown("axis", name, AXES)
@@ -31,10 +37,9 @@ def parse_axes(text: str, shape: tuple[int, ...]) -> list[str]:
         raise CsifeedError(f"axes={text!r} names an axis twice, or more than one frequency axis")
     if ("antenna" in names) == ("row" in names or "column" in names):
         raise CsifeedError(f"axes={text!r} must name either 'antenna', or 'row' and 'column'")
-    return names
 
 
-def array_of(names: list[str], shape: tuple[int, ...]) -> Array | None:
+def array_of(names: Sequence[str], shape: tuple[int, ...]) -> Array | None:
     """The geometry that row and column axes state."""
     if "antenna" in names:
         return None
@@ -42,19 +47,28 @@ def array_of(names: list[str], shape: tuple[int, ...]) -> Array | None:
     return Array.parse("x".join(str(sizes.get(name, 1)) for name in reversed(PANEL_AXES)))
 
 
-def arrange(values: np.ndarray, names: list[str]) -> np.ndarray:
+def arrange(values: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """Complex `[sample, receiver, antenna, subcarrier or delay]`. Sample axes fold in C order."""
-    groups = [
-        [axis for axis, name in enumerate(names) if name in (*SAMPLE_AXES, "_")],
-        *(
-            [names.index(name) for name in group if name in names]
-            for group in (["receiver"], ["polarization", "antenna", "column", "row"], GRID_AXES)
-        ),
-        [axis for axis, name in enumerate(names) if name == "complex"],
-    ]
+    groups = _axis_groups(names)
     shape = [math.prod(values.shape[axis] for axis in group) for group in groups]
     values = values.transpose([axis for group in groups for axis in group]).reshape(shape)
     return joined(values[..., 0], values[..., 1]) if "complex" in names else values[..., 0]
+
+
+def scatter(h: np.ndarray, names: Sequence[str], shape: tuple[int, ...]) -> np.ndarray:
+    """The inverse of `arrange`, for a file of this `shape`."""
+    order = [axis for group in _axis_groups(names) for axis in group]
+    values = np.stack([h.real, h.imag], -1) if "complex" in names else h
+    return values.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+
+
+def _axis_groups(names: Sequence[str]) -> list[list[int]]:
+    """The axes that make up sample, receiver, antenna, grid, and real or imaginary."""
+    single = ["receiver"], ["polarization", "antenna", "column", "row"], GRID_AXES, ["complex"]
+    return [
+        [axis for axis, name in enumerate(names) if name in (*SAMPLE_AXES, "_")],
+        *([names.index(name) for name in group if name in names] for group in single),
+    ]
 
 
 def joined(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
@@ -64,7 +78,9 @@ def joined(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
     return values
 
 
-def rows_fastest(h: np.ndarray, array: Array) -> np.ndarray:
-    """Reorder the antennas (axis 2) of a file that runs columns fastest."""
-    order = np.arange(array.antennas).reshape(array.polarizations, array.rows, array.columns)
-    return h[:, :, order.transpose(0, 2, 1).ravel()]
+def antenna_places(array: Array, order: AntennaOrder, first_row: FirstRow) -> np.ndarray:
+    """Where a file has each of our antennas."""
+    places = np.arange(array.antennas).reshape(array.shape)
+    if order == "columns":
+        places = places.reshape(array.polarizations, array.rows, array.columns).swapaxes(1, 2)
+    return (places[..., ::-1] if first_row == "bottom" else places).ravel()

@@ -18,9 +18,9 @@ import scipy.io
 
 from csifeed.channels.axes import joined
 from csifeed.errors import CsifeedError
+from csifeed.storage.atomic import DATA_SUFFIXES as SUFFIXES
 from csifeed.storage.memory import check_fits
 
-SUFFIXES = (".mat", ".npy", ".npz", ".h5", ".hdf5")
 _COMPLEX_FIELDS = (("real", "imag"), ("r", "i"), ("re", "im"))
 
 
@@ -32,9 +32,12 @@ class Variable:
     shape: tuple[int, ...]
     is_complex: bool
     read: Callable[[], np.ndarray]
+    is_text: bool = False
+    cell_axes: int = 0  # so many leading axes count the entries of a MATLAB cell or struct array
 
     def __str__(self) -> str:
-        return f"{self.name} {self.shape} {'complex' if self.is_complex else 'real'}"
+        kind = "complex" if self.is_complex else "text" if self.is_text else "real"
+        return f"{self.name} {self.shape} {kind}" + " from cells" * bool(self.cell_axes)
 
 
 @contextmanager
@@ -71,7 +74,11 @@ def _variable(name: str, shape: tuple[int, ...], dtype: np.dtype, read: Callable
         check_fits(2 * math.prod(shape) * max(dtype.itemsize, 8), f"reading {name} {shape}")
         return read()
 
-    return [Variable(name, shape, dtype.kind == "c", checked)] if dtype.kind in "iufcSU" else []
+    return (
+        [Variable(name, shape, dtype.kind == "c", checked, dtype.kind in "SU")]
+        if dtype.kind in "iufcSU"
+        else []
+    )
 
 
 def _numpy_member(name: str, open_member: Callable[[], IO[bytes]]) -> list[Variable]:
@@ -114,12 +121,47 @@ def _matlab(path: Path) -> Iterator[list[Variable]]:
     def members(name: str, value: Any) -> list[Variable]:
         if not isinstance(value, np.ndarray):
             return []
-        if value.dtype.names and value.size == 1:
-            fields = value.dtype.names
-            return [v for key in fields for v in members(f"{name}/{key}", value[key].item())]
+        if fields := value.dtype.names:
+            parts = {key: value[key].item() if value.size == 1 else value[key] for key in fields}
+            return [v for key, part in parts.items() for v in members(f"{name}/{key}", part)]
+        if value.dtype == object:
+            return _stacked(value.shape, [members(name, entry) for entry in value.flat])
         return _variable(name, value.shape, value.dtype, lambda: value)
 
     yield [v for name, value in scipy.io.loadmat(path).items() for v in members(name, value)]
+
+
+def _stacked(cells: tuple[int, ...], entries: list[list[Variable]]) -> list[Variable]:
+    """The entries of a MATLAB cell or struct array, as one array for each of their members."""
+    leading = tuple(size for size in cells if size != 1) or (1,)
+    members: dict[str, dict[int, Variable]] = {}
+    for index, entry in enumerate(entries):
+        for variable in entry:
+            if math.prod(variable.shape):
+                members.setdefault(variable.name, {})[index] = variable
+    return [_stack(parts, leading) for parts in members.values()]
+
+
+def _stack(parts: dict[int, Variable], leading: tuple[int, ...]) -> Variable:
+    first = next(iter(parts.values()))
+    is_complex = any(part.is_complex for part in parts.values())
+
+    def read() -> np.ndarray:
+        for index, part in parts.items():
+            if (part.shape, part.is_text) != (first.shape, first.is_text):
+                raise CsifeedError(
+                    f"the entries of {first.name} differ: one is {first.shape}, and number "
+                    f"{index + 1} is {part.shape}; save entries of one shape"
+                )
+        check_fits(32 * math.prod(leading + first.shape), f"reading {first.name}")
+        # An empty entry is a missing channel, which is left out and counted like any other.
+        empty = np.full(first.shape, "" if first.is_text else np.float32("nan"))
+        count = math.prod(leading)
+        values = [parts[index].read() if index in parts else empty for index in range(count)]
+        return np.stack(values).reshape(leading + first.shape)
+
+    axes = len(leading) + first.cell_axes
+    return Variable(first.name, leading + first.shape, is_complex, read, first.is_text, axes)
 
 
 @contextmanager
@@ -128,23 +170,39 @@ def _hdf5(path: Path) -> Iterator[list[Variable]]:
     found: list[Variable] = []
 
     def visit(name: str, node: Any) -> None:
-        if not isinstance(node, h5py.Dataset) or name.startswith("#") or node.shape is None:
-            return
-        matlab_class = node.attrs.get("MATLAB_class")
-        # The last two would read other files than the one that was named.
-        if matlab_class == b"char" or node.is_virtual or node.external:
-            return
-        parts = node.dtype.names if node.dtype.names in _COMPLEX_FIELDS else None
-        dtype = np.result_type(node.dtype[0], np.complex64) if parts else node.dtype
-
-        def read() -> np.ndarray:
-            values = node[()]
-            values = joined(values[parts[0]], values[parts[1]]) if parts else values
-            return values if matlab_class is None else values.T
-
-        shape = node.shape if matlab_class is None else node.shape[::-1]
-        found.extend(_variable(name, shape, dtype, read))
+        if isinstance(node, h5py.Dataset) and not name.startswith("#"):
+            found.extend(_hdf5_members(name, node))
 
     with h5py.File(path, "r") as file:
         file.visititems(visit)
         yield found
+
+
+def _hdf5_members(name: str, node: Any) -> list[Variable]:
+    if isinstance(node, h5py.Group):  # a struct inside a cell
+        inner = (key for key in node if isinstance(node.get(key, getlink=True), h5py.HardLink))
+        return [v for key in inner for v in _hdf5_members(f"{name}/{key}", node[key])]
+    # The last two would read other files than the one that was named.
+    if node.shape is None or "MATLAB_empty" in node.attrs or node.is_virtual or node.external:
+        return []
+    if h5py.check_ref_dtype(node.dtype) is h5py.Reference:
+        check_fits(2**10 * node.size, f"the cells of {name}")
+        cells = node[()].T
+        entries = [_hdf5_members(name, node.file[cell]) if cell else [] for cell in cells.flat]
+        return _stacked(cells.shape, entries)
+    matlab_class = node.attrs.get("MATLAB_class")
+    if matlab_class == b"char":
+        return _variable(
+            name, (1,), np.dtype("U"), lambda: np.array(["".join(map(chr, node[()].flat))])
+        )
+    if h5py.check_string_dtype(node.dtype):
+        return _variable(name, node.shape, np.dtype("S"), lambda: np.array(node[()], "S"))
+    parts = node.dtype.names if node.dtype.names in _COMPLEX_FIELDS else None
+    dtype = np.result_type(node.dtype[0], np.complex64) if parts else node.dtype
+
+    def read() -> np.ndarray:
+        values = node[()]
+        values = joined(values[parts[0]], values[parts[1]]) if parts else values
+        return values if matlab_class is None else values.T
+
+    return _variable(name, node.shape if matlab_class is None else node.shape[::-1], dtype, read)

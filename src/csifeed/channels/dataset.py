@@ -9,11 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from csifeed.arguments import checked
 from csifeed.array import Array
 from csifeed.channels.file import ChannelFile, create_file
+from csifeed.channels.file_form import FileForm
 from csifeed.channels.layout import Kind, Layout, Normalize, default_normalize
+from csifeed.channels.levels import PROBED_ROWS, GainRange, check_level
+from csifeed.channels.nulls import find_nulls
 from csifeed.channels.scaling import CACHED_ENTRIES, mean_powers, scaled, usable_rows
-from csifeed.channels.splitting import near_copies, split_rows
+from csifeed.channels.splitting import near_copies, runs_of, split_rows
 from csifeed.errors import CsifeedError
 from csifeed.storage.atomic import PathLike
 from csifeed.tensors import TensorLike, as_complex, as_tensor, rows_per_batch, seeded
@@ -35,11 +39,28 @@ class Rows(Protocol):
 class Channels:
     """Channels `[sample, antenna, subcarrier]`, scaled to mean power 1 per entry.
 
-    `factors` holds what each raw channel was multiplied by, and `groups` numbers the rows that
-    must stay together in a split. Subsets share their parent's storage, and a set that was opened
-    from our HDF5 file stays on disk until it is read.
+    `factors` holds what each raw channel was multiplied by, and `warnings` the doubts about the
+    data. Subsets share their parent's storage, and a set that was opened from our HDF5 file stays
+    on disk until it is read.
+
+    Args:
+        h: Raw channels `[sample, antenna, subcarrier]`, or `[sample, antenna]`. Those that are
+            zero or not finite are left out.
+        array: The geometry, such as "4x8" or "2x8x2". By default there is none.
+        kind: "eigenvector" if each subband's complex factor is free.
+        normalize: Scale the "dataset" as a whole, or each "sample".
+        scale: The factor of `normalize="dataset"`. By default it gives mean power 1.
+        carrier_hz: The carrier, for the record.
+        spacing_hz: The distance between subcarriers.
+        groups: A label for each row. Equal ones stay together in splits and intervals.
+        nulls: The subcarriers that carry nothing. By default they are found.
+
+    Example:
+        >>> cf.Channels(1e-6 * torch.randn(100, 8, 12, dtype=torch.cfloat), array="2x4")
+        Channels(100 channels on array 2x4 and 12 subcarriers, scaled by sample)
     """
 
+    @checked
     def __init__(
         self,
         h: TensorLike,
@@ -51,12 +72,14 @@ class Channels:
         carrier_hz: float | None = None,
         spacing_hz: float | None = None,
         groups: TensorLike | Sequence[int | str] | None = None,
+        nulls: Sequence[int] | None = None,
     ) -> None:
-        """Scale raw channels. `scale` fixes the factor of `normalize="dataset"`."""
         raw = as_complex(h).detach().cpu()
         raw = raw[..., None] if raw.ndim == 2 else raw
         if raw.ndim != 3 or not raw.numel():
             raise CsifeedError(f"channels must be [sample, antenna, subcarrier], not {raw.shape}")
+        if scale is not None and not 0 < scale < float("inf"):
+            raise CsifeedError(f"scale must be positive and finite, not {scale}")
         _, antennas, subcarriers = raw.shape
         described = {
             "array": antennas if array is None else array,
@@ -66,6 +89,7 @@ class Channels:
             or ("sample" if kind == "eigenvector" else default_normalize(subcarriers)),
             "carrier_hz": carrier_hz,
             "spacing_hz": spacing_hz,
+            "nulls": find_nulls(raw) if nulls is None else sorted(set(nulls)),
         }
         layout = Layout.parse(described, "channels")
         if layout.array.antennas != antennas:
@@ -73,9 +97,9 @@ class Channels:
                 f"array {layout.array} has {layout.array.antennas} antennas, but the data has "
                 f"{antennas}"
             )
-        powers = mean_powers(raw)
-        rows = usable_rows(powers)
-        factors = powers[rows].rsqrt()
+        powers = mean_powers(raw, layout)
+        usable, warning = usable_rows(powers)
+        rows, factors = usable.nonzero()[:, 0], powers[usable].rsqrt()
         if layout.normalize == "dataset":
             layout = layout.replace(scale=scale or powers[rows].mean().rsqrt().item())
             factors.fill_(layout.scale)
@@ -88,6 +112,10 @@ class Channels:
         self._hold(
             source, layout, factors, None if groups is None else _numbered(groups, raw)[rows]
         )
+        self.form = FileForm.ours(len(raw), layout.array, subcarriers)
+        self.left_out = (~usable).nonzero()[:, 0]
+        if warning:
+            self.warn(warning)
 
     @classmethod
     def of_scaled(
@@ -102,15 +130,33 @@ class Channels:
     def open(cls, path: PathLike) -> Self:
         """A set in our HDF5 file, left on disk."""
         file = ChannelFile(path)
-        return cls.of_scaled(file, file.layout, file.factors, file.groups)
+        channels = cls.of_scaled(file, file.layout, file.index["factors"], file.index.get("groups"))
+        channels.name, channels.warnings = str(path), tuple(file.header.get("warnings", ()))
+        channels.left_out = file.index.get("left_out", channels.left_out)
+        if "form" in file.header:
+            channels.form = FileForm.parse(file.header["form"], str(path))
+        return channels
 
     def _hold(self, source: Rows, layout: Layout, factors: Tensor, groups: Tensor | None) -> None:
         self.layout = layout
         self.factors = factors
         self.groups = groups
+        self.name = "the channels"  # in messages
+        self.warnings: tuple[str, ...] = ()
+        self.form = FileForm.ours(len(factors), layout.array, layout.subcarriers)
+        self.left_out = torch.zeros(0, dtype=torch.long)  # the unusable rows of the file
         self._source = source
         self._rows: Tensor | None = None
         self._gain = 1.0
+
+    def warn(self, text: str) -> None:
+        """Log a doubt about the data, and keep it for the models and results that come of it."""
+        log.warning("%s", text)
+        self.warnings += (text,)
+
+    @property
+    def conventions(self) -> dict[str, object]:
+        return self.form.conventions
 
     @property
     def array(self) -> Array:
@@ -136,6 +182,7 @@ class Channels:
         h = self._source[rows if self._rows is None else self._rows[rows]]
         return h if self._gain == 1 else h * self._gain
 
+    @checked
     def batches(self, size: int | None = None) -> Iterator[Tensor]:
         """The channels in order, `size` at a time (by default about 16 MB)."""
         for rows in torch.arange(len(self)).split(size or rows_per_batch(self.layout.entries)):
@@ -162,41 +209,68 @@ class Channels:
 
     def __getitem__(self, rows: slice | Sequence[int] | TensorLike) -> Self:
         """The subset at a slice, at indices or under a mask."""
-        index = rows if isinstance(rows, slice | Sequence | int) else as_tensor(rows)
-        chosen = torch.arange(len(self))[index].reshape(-1)
+        index = rows if isinstance(rows, slice | int) else as_tensor(rows)  # type: ignore[arg-type]
+        try:
+            chosen = torch.arange(len(self))[[] if _is_empty(index) else index].reshape(-1)
+        except (IndexError, TypeError, ValueError) as error:
+            if isinstance(rows, int):  # Python's own sign that an iteration is over
+                raise
+            raise CsifeedError(
+                f"cannot take these rows of {len(self)} channels: {error}"
+            ) from error
         subset = copy.copy(self)
+        subset.form, subset.left_out = self.form.of_rows(len(chosen)), self.left_out[:0]
         subset.factors = self.factors[chosen]
         subset.groups = None if self.groups is None else self.groups[chosen]
         subset._rows = chosen if self._rows is None else self._rows[chosen]
         return subset
 
+    @checked
     def split(
         self, seed: int = 0, fractions: Sequence[float] = (0.8, 0.1, 0.1), blocks: int | None = None
     ) -> tuple[Self, ...]:
         """Disjoint random parts: by default training, validation and test.
 
-        The set's groups stay whole. With `blocks`, so many runs of consecutive rows do instead.
-        Near copies between the first part and the last are logged as a warning.
+        The set's groups stay whole. With `blocks`, so do so many runs of consecutive rows or
+        groups. Near copies between the first part and the last give a warning.
         """
-        rows = torch.arange(len(self))
-        groups = rows if self.groups is None else self.groups
-        parts = split_rows(rows * blocks // len(self) if blocks else groups, fractions, seed)
-        if self.layout.origin != "simulated" and len(parts) > 1:
-            probes = parts[-1][:: -(-len(parts[-1]) // LEAK_PROBES)]
-            leaked = near_copies(self.read(probes), probes, self[parts[0]].batches(), parts[0])
-            by_chance = 4 * len(probes) / len(parts[0])
-            if leaked > max(2, len(probes) / 10) + 3 * by_chance:
-                log.warning(
-                    "%d of %d held-out channels checked have a near copy in the training part; "
-                    "split by a group or into blocks",
-                    leaked,
-                    len(probes),
-                )
-        return tuple(self[part] for part in parts)
+        if blocks is not None and blocks < 1:
+            raise CsifeedError(f"blocks must be positive, not {blocks}")
+        groups = torch.arange(len(self)) if self.groups is None else self.groups
+        rows = split_rows(runs_of(groups, blocks) if blocks else groups, fractions, seed)
+        parts = tuple(self[part] for part in rows)
+        if len(parts) > 1:
+            parts[-1].check_copies(parts[0], (rows[-1], rows[0]))
+            for part in parts:
+                part.warnings = parts[-1].warnings
+        return parts
+
+    def check_copies(
+        self, training: "Channels", places: tuple[Tensor, Tensor] | None = None
+    ) -> None:
+        """Warn if many of these channels have a near copy in `training`.
+
+        `places` are the rows of both in one file, if they come from one.
+        """
+        if self.layout.origin == "simulated":
+            return
+        probes = torch.arange(0, len(self), -(-len(self) // LEAK_PROBES))
+        far_apart = torch.full((len(self),), -len(self) - 10), torch.arange(len(training))
+        own, others = places or far_apart
+        leaked = near_copies(self.read(probes), own[probes], training.batches(), others)
+        by_chance = 4 * len(probes) / len(training)
+        if leaked > max(2, len(probes) / 10) + 3 * by_chance:
+            self.warn(
+                f"{leaked} of {len(probes)} held-out channels checked have a near copy in the "
+                "training part; split by a group or into blocks"
+            )
 
     def scaled_like(self, layout: Layout) -> Self:
         """These channels under the data-set factor of `layout`, which they must otherwise match."""
-        layout.check_serves(self.layout)
+        try:
+            layout.check_serves(self.layout)
+        except CsifeedError as error:
+            raise CsifeedError(f"{self.name}: {error}") from error
         if "simulated" in (layout.origin, self.layout.origin):
             return self  # no path loss, so no common raw scale
         rescaled = copy.copy(self)
@@ -205,6 +279,31 @@ class Channels:
         rescaled.layout = self.layout.replace(scale=layout.scale)
         return rescaled
 
+    def amplified(self, gain_db: float) -> Self:
+        """The same set, taken as `gain_db` stronger when it is brought to a model's scale."""
+        stronger = copy.copy(self)
+        if self.normalize == "dataset":
+            stronger.layout = self.layout.replace(scale=self.layout.scale / 10 ** (gain_db / 20))
+        return stronger
+
+    def probe(self) -> Tensor:
+        """Some evenly spaced channels, which stand for the set."""
+        count = min(PROBED_ROWS, max(100, rows_per_batch(self.layout.entries)))
+        return self.read(torch.arange(0, len(self), -(-len(self) // count) or 1))
+
+    def check_level(self, expected: GainRange, remedy: str) -> None:
+        if self.normalize == "dataset" and self.kind == "channel":
+            check_level(self.probe(), expected, self.name, remedy)
+
+    def as_stored(self, h: TensorLike) -> np.ndarray:
+        """`h`, which has a row for each of these channels, as their file holds them.
+
+        The import is undone: scale, axes, antenna order, conjugation and the delay transform. Rows
+        that were left out are zero.
+        """
+        _, parts = self.form.stored_batches([self.unscale(h).cpu()], self.left_out)
+        return next(parts)
+
     def unscale(self, h: TensorLike) -> Tensor:
         """`h`, which has a row for each of these channels, on their raw scale."""
         h = as_complex(h)
@@ -212,6 +311,7 @@ class Channels:
             raise CsifeedError(f"the shape {tuple(h.shape)} is not that of {len(self)} channels")
         return h / self.factors.to(h.real)[:, None, None]
 
+    @checked
     def subarray(self, rows: int | None = None, columns: int | None = None) -> "Channels":
         """The channels of the array's first `rows` and `columns`."""
         whole = self.array
@@ -229,11 +329,18 @@ class Channels:
         if len(part) < len(self):
             raise CsifeedError(f"some channels are zero on the {rows}x{columns} part")
         layout = self.layout.replace(array=part.array)
-        return Channels.of_scaled(part.h, layout, part.factors * self.factors, self.groups)
+        cut = Channels.of_scaled(part.h, layout, part.factors * self.factors, self.groups)
+        cut.name, cut.warnings = self.name, self.warnings
+        return cut
 
+    @checked
     def save(self, path: PathLike, force: bool = False) -> None:
         """Write our HDF5 file. An existing file is replaced only with `force`."""
-        with create_file(path, self.layout, self.factors, self.groups, force) as h:
+        arrays = {"factors": self.factors, "groups": self.groups, "left_out": self.left_out}
+        index = {name: rows for name, rows in arrays.items() if rows is not None}
+        index = {name: rows for name, rows in index.items() if len(rows) or name == "factors"}
+        about = {"form": self.form.model_dump(mode="json"), "warnings": self.warnings}
+        with create_file(path, self.layout, index, about, force) as h:
             start = 0
             for batch in self.batches():
                 h[start : start + len(batch)] = batch.numpy()
@@ -241,6 +348,10 @@ class Channels:
 
     def __repr__(self) -> str:
         return f"Channels({len(self)} {self.layout})"
+
+
+def _is_empty(index: object) -> bool:
+    return isinstance(index, Tensor) and not index.numel()
 
 
 def _numbered(groups: TensorLike | Sequence[int | str], h: Tensor) -> Tensor:

@@ -2,10 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from csifeed.array import Array
-from csifeed.channels.axes import AntennaOrder
+from csifeed.channels.axes import AntennaOrder, FirstRow
 from csifeed.channels.layout import Kind, Normalize
 from csifeed.errors import Record
 
@@ -20,7 +20,11 @@ class Description(Record):
     axes: str | None = None
     array: Array | None = None
     antenna_order: AntennaOrder = "rows"
+    first_row: FirstRow = "top"
     conjugate: bool = False
+    negative_taps: NonNegativeInt | None = None
+    nulls: tuple[NonNegativeInt, ...] | None = None
+    gain_db: float = Field(0.0, ge=-400, le=400)
     subcarriers: PositiveInt | None = None
     subband: PositiveInt | None = None
     group: str | None = None
@@ -41,9 +45,13 @@ class Description(Record):
 
 
 LAYOUTS: dict[str, dict[str, Any]] = {
-    "cost2100": {"variable": "HT", "axes": "sample,antenna,delay", "array": "1x32"},
-    "deepmimo": {"axes": "user,receiver,antenna,subcarrier", "antenna_order": "columns"},
-    "sionna": {"axes": "sample,user,receiver,sample,antenna,time,subcarrier"},
+    "cost2100": {"variable": "HT", "array": "1x32", "negative_taps": 0},
+    "deepmimo": {
+        "axes": "user,receiver,antenna,subcarrier",
+        "antenna_order": "columns",
+        "first_row": "bottom",
+    },
+    "sionna": {"axes": "sample,user,receiver,transmitter,antenna,time,subcarrier"},
     # These files hold precoders; the effective channel is the conjugate.
     "eigenvectors": {
         "axes": "sample,subband,antenna,complex",

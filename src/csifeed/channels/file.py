@@ -1,9 +1,14 @@
 """Our HDF5 file of channels."""
 
 import json
+import os
 import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
 
 import h5py
 import numpy as np
@@ -20,32 +25,52 @@ from csifeed.tensors import rows_per_batch
 HEADER = "csifeed"
 # Chunks of 32 kB keep a read of scattered rows cheap. Each has a Fletcher checksum.
 CHUNK_ENTRIES = 2**12
+_OPEN_FILES: WeakSet["ChannelFile"] = WeakSet()
 
 
 @contextmanager
 def create_file(
-    path: PathLike, layout: Layout, factors: Tensor, groups: Tensor | None, force: bool
+    path: PathLike,
+    layout: Layout,
+    index: Mapping[str, Tensor],
+    about: Mapping[str, Any],
+    force: bool,
 ) -> Iterator[h5py.Dataset]:
-    """Yield the empty data set `h` of a new file, for the caller to fill."""
-    samples = len(factors)
+    """Yield the empty data set `h` of a new file, for the caller to fill.
+
+    `index` holds `factors` and any other arrays about the rows, and `about` goes into the header.
+    """
+    samples = len(index["factors"])
     if not samples:
         raise CsifeedError("there are no channels to save")
     with atomic(path, force) as scratch:
-        needed, free = samples * (8 * layout.entries + 8), shutil.disk_usage(scratch.parent).free
-        if 1.02 * needed + 2**16 > free:
+        data = 8 * (samples * layout.entries + sum(map(len, index.values())))
+        needed = round(1.01 * data) + 2**17  # with the chunks' index and the last one's padding
+        if needed > shutil.disk_usage(scratch.parent).free:
             raise CsifeedError(
-                f"cannot write {path}: no space left on the disk for {needed / 1e6:.1f} MB"
+                f"cannot write {path}: no space left on the disk for {data / 1e6:.1f} MB"
             )
+        # HDF5 crashes on a write past a limit on the size of files, so try that size first.
+        with scratch.open("wb") as trial:
+            trial.truncate(needed)
         # The 1.10 format checksums its metadata, and with it a fixed-length attribute.
         with h5py.File(scratch, "w", libver=("v110", "v110")) as file:
-            header = CHANNELS.stamp(layout.model_dump(mode="json"))
+            header = CHANNELS.stamp({"layout": layout.model_dump(mode="json"), **about})
             file.attrs[HEADER] = np.bytes_(json.dumps(header))
             chunk = (min(samples, rows_per_batch(layout.entries, CHUNK_ENTRIES)), *layout.shape)
             shape = (samples, *layout.shape)
-            file.create_dataset("factors", data=factors.numpy(), fletcher32=True)
-            if groups is not None:
-                file.create_dataset("groups", data=groups.numpy(), fletcher32=True)
+            for name, values in index.items():
+                file.create_dataset(name, data=values.numpy(), fletcher32=True)
             yield file.create_dataset("h", shape, np.complex64, chunks=chunk, fletcher32=True)
+        if os.name == "nt":
+            release(path)
+
+
+def release(path: PathLike) -> None:
+    """Move the sets that are open on `path` to copies, since Windows replaces no open file."""
+    for file in list(_OPEN_FILES):
+        if Path(path).resolve() == file.opened:
+            file.move_to_copy()
 
 
 def is_channel_file(path: PathLike) -> bool:
@@ -59,20 +84,38 @@ class ChannelFile:
     """Rows of a file, read on demand."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = path
+        self.path, self.opened = path, Path(path).resolve()
         with _opened(path) as file:
-            header = CHANNELS.open(json.loads(file.attrs.get(HEADER, "null")), path)
-            self.layout = Layout.parse(header, str(path))
-            check_fits(file["factors"].nbytes, f"the index of {path}")
-            self.factors = torch.from_numpy(file["factors"][:])
-            self.groups = torch.from_numpy(file["groups"][:]) if "groups" in file else None
+            self.header = CHANNELS.open(json.loads(file.attrs.get(HEADER, "null")), path)
+            self.layout = Layout.parse(self.header["layout"], str(path))
+            check_fits(3 * file["factors"].nbytes, f"the index of {path}")
+            self.index = {name: torch.from_numpy(file[name][:]) for name in file if name != "h"}
             if file["h"].shape != (len(self), *self.layout.shape):
                 raise CsifeedError(f"{path} is damaged: its header and its channels disagree")
         # Holding the file open keeps the same rows readable even if its name is reused.
         self._h = h5py.File(path, "r")["h"]
+        _OPEN_FILES.add(self)
+        if not self.header.get("nulls_known", True):
+            self.layout = self.layout.replace(nulls=self._zero_subcarriers())
+
+    def move_to_copy(self) -> None:
+        copy = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the set)
+        with self.opened.open("rb") as original:
+            shutil.copyfileobj(original, copy)
+        self._h.file.close()
+        self._h = h5py.File(copy, "r")["h"]
+        _OPEN_FILES.discard(self)
+
+    def _zero_subcarriers(self) -> tuple[int, ...]:
+        used = torch.zeros(self.layout.subcarriers, dtype=torch.bool)
+        for rows in torch.arange(len(self)).split(rows_per_batch(self.layout.entries, 2**18)):
+            used |= self[rows].any(0).any(0)
+            if used.all():
+                break
+        return tuple((~used).nonzero()[:, 0].tolist())
 
     def __len__(self) -> int:
-        return len(self.factors)
+        return len(self.index["factors"])
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         check_fits(8 * len(rows) * self.layout.entries, f"{len(rows)} channels of {self.path}")

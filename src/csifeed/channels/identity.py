@@ -1,14 +1,17 @@
 """Recognising channels that a model has seen."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from csifeed.channels.dataset import Channels
-from csifeed.tensors import TINY
+from csifeed.tensors import TINY, energy, unit
 
 PROBED_ENTRIES = 16
 LEVELS = 2**14
+SKETCH_SIZE = 4
 
 
 def row_keys(channels: Channels) -> Tensor:
@@ -16,8 +19,7 @@ def row_keys(channels: Channels) -> Tensor:
 
     It hashes a few entries, divided by their largest and rounded.
     """
-    entries = channels.layout.entries
-    probed = torch.linspace(0, entries - 1, min(entries, PROBED_ENTRIES)).long()
+    probed = _probed(channels)
     multipliers = np.random.SeedSequence(0).generate_state(2 * len(probed), np.uint64) | 1
     keys = bytearray()
     for batch in channels.batches():
@@ -25,3 +27,29 @@ def row_keys(channels: Channels) -> Tensor:
         rounded = (LEVELS * values / values.abs().amax(1, keepdim=True).clamp_min(TINY)).round()
         keys += (rounded.long().numpy().view(np.uint64) @ multipliers).tobytes()
     return torch.from_numpy(np.frombuffer(keys, np.int64))
+
+
+def sketch(channels: Channels) -> list[float]:
+    """A few random sums over the rows and their raw gains, which change with any one row.
+
+    Unlike a hash they survive the rounding of another machine.
+    """
+    probed, total = _probed(channels), torch.zeros(SKETCH_SIZE, dtype=torch.float64)
+    random, start = np.random.RandomState(0), 0  # this generator's stream is frozen
+    for batch in channels.batches():
+        values = torch.view_as_real(unit(batch.flatten(1))[:, probed]).flatten(1).double()
+        values *= channels.layout.entries**0.5
+        gains = (energy(batch, (1, 2)).double() / channels.factors[start:][: len(batch)] ** 2).log()
+        features = torch.cat([values, gains[:, None]], 1).flatten()
+        total += features @ torch.from_numpy(random.uniform(-1, 1, (len(features), SKETCH_SIZE)))
+        start += len(batch)
+    return total.tolist()
+
+
+def same_sketch(first: Sequence[float], second: Sequence[float]) -> bool:
+    return bool(np.allclose(first, second, rtol=0, atol=0.02))
+
+
+def _probed(channels: Channels) -> Tensor:
+    entries = channels.layout.entries
+    return torch.linspace(0, entries - 1, min(entries, PROBED_ENTRIES)).long()

@@ -11,6 +11,7 @@ from csifeed.channels.layout import Layout, Normalize, default_normalize
 from csifeed.errors import CsifeedError, Record, unknown
 
 Pattern = Literal["omni", "38.901"]
+MOST_TERMINAL_ANTENNAS = 64
 
 
 class Sector(Record):
@@ -57,7 +58,7 @@ class Site(Sector):
     station: tuple[float, float, float]
     bearing_deg: float = 0.0
     max_depth: int = Field(3, ge=0, le=16)
-    rays: PositiveInt = 100_000
+    rays: int = Field(100_000, ge=1, le=10**8)
 
 
 class Cell(Sector):
@@ -77,8 +78,10 @@ class Cell(Sector):
     def _consistent(self) -> Self:
         if self.subband is None and self.terminal_array.antennas > 1:
             raise ValueError("a terminal with several antennas needs `subband`")
-        if self.subcarriers % (self.subband or 1):
-            raise ValueError(f"subband {self.subband} must divide {self.subcarriers} subcarriers")
+        if (self.subband or 1) > self.subcarriers:
+            raise ValueError(f"subband {self.subband} exceeds {self.subcarriers} subcarriers")
+        if self.terminal_array.antennas > MOST_TERMINAL_ANTENNAS:
+            raise ValueError(f"a terminal has at most {MOST_TERMINAL_ANTENNAS} antennas")
         if self.isd_m and self.model == "inh":
             raise ValueError("isd_m is for the models umi and uma")
         return self
@@ -89,7 +92,7 @@ class Cell(Sector):
         default = "sample" if self.subband else default_normalize(self.subcarriers)
         return Layout(
             array=self.array,
-            subcarriers=self.subcarriers // width,
+            subcarriers=-(-self.subcarriers // width),
             kind="eigenvector" if self.subband else "channel",
             normalize=self.normalize or default,
             origin="simulated",
@@ -105,7 +108,7 @@ class SparsePaths(Record):
     """
 
     array: Array = Array(1, 64)
-    paths: PositiveInt = 2
+    paths: int = Field(2, ge=1, le=1000)
     max_angle_deg: float = Field(30.0, gt=0, le=90)
     normalize: Normalize = "dataset"
 

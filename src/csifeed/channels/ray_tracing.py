@@ -18,6 +18,7 @@ from csifeed.channels.presets import Site
 from csifeed.channels.sionna_source import TERMINAL_HEIGHT_M, ring_positions
 from csifeed.errors import CsifeedError, unknown
 from csifeed.storage.memory import check_fits
+from csifeed.tensors import own_random_streams
 from csifeed.training.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ def trace_channels(site: Site, samples: int, generator: torch.Generator) -> Chan
     """Users are dropped on the ground until `samples` of them have a path."""
     check_fits(16 * samples * site.array.antennas * site.subcarriers, f"{samples} channels")
     _check_backend()
-    with torch.random.fork_rng(devices=[]):
+    with own_random_streams():
         from sionna import rt
     scene = _load_scene(rt, site)
     solver, dropped = rt.PathSolver(deterministic=True), 0

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from csifeed.arguments import checked
 from csifeed.channels.dataset import Channels
 from csifeed.channels.eigenvectors import dominant_eigenvectors
 from csifeed.channels.file import create_file
@@ -25,8 +26,11 @@ from csifeed.tensors import complex_normal, power, rows_per_batch, seeded
 from csifeed.training.progress import progress_bar
 
 BATCH = 1000
+# Synthesis holds about four complex64 copies of each entry.
+SYNTHESIS_BYTES = 32
 
 
+@checked
 def simulate(
     preset: str,
     samples: int = 10_000,
@@ -41,10 +45,8 @@ def simulate(
     With `out` the channels stream into our HDF5 file and stay there, so the set may exceed memory.
     The name `rt` traces rays in a Sionna RT `scene` from a `station`, in memory.
     """
-    if not isinstance(samples, int | np.integer) or samples < 1:
+    if samples < 1:
         raise CsifeedError(f"samples must be a positive whole number, not {samples!r}")
-    if not isinstance(seed, int | np.integer):
-        raise CsifeedError(f"seed must be a whole number, not {seed!r}")
     if out is not None:
         check_writable(out, force)
     if preset == "rt":
@@ -59,9 +61,10 @@ def simulate(
     else:
         batches = _sparse_batches(settings, samples, generator)
     # Without path loss the raw scale means nothing, so the scaled channels count as the raw ones.
+    check_fits(8 * samples, f"the index of {samples} channels")
     factors = torch.ones(1, dtype=torch.float64).expand(samples)
     if out is not None:
-        with create_file(out, layout, factors, None, force) as h:
+        with create_file(out, layout, {"factors": factors}, {}, force) as h:
             _fill(h, batches, layout, preset)
         return Channels.open(out)
     check_fits(8 * samples * layout.entries, f"without `out`, {samples} channels")
@@ -96,6 +99,7 @@ def channels_of(rays: Rays, cell: Cell) -> Tensor:
 def _cell_batches(cell: Cell, samples: int, generator: torch.Generator) -> Iterator[Tensor]:
     per_antenna = cell.terminal_array.antennas * max(cell.subcarriers, 64)
     size = min(BATCH, rows_per_batch(cell.array.antennas * per_antenna, 2**23))
+    check_fits(SYNTHESIS_BYTES * cell.array.antennas * per_antenna, "one channel of this size")
     with sionna_stream(generator):
         source = RaySource(cell)
     for start in range(0, samples, size):
@@ -108,8 +112,9 @@ def _cell_batches(cell: Cell, samples: int, generator: torch.Generator) -> Itera
 def _sparse_batches(
     model: SparsePaths, samples: int, generator: torch.Generator
 ) -> Iterator[Tensor]:
-    for start in range(0, samples, BATCH):
-        shape = (min(BATCH, samples - start), 1, model.paths)
+    size = min(BATCH, rows_per_batch(model.paths * model.array.antennas, 2**23))
+    for start in range(0, samples, size):
+        shape = (min(size, samples - start), 1, model.paths)
         gains = complex_normal((1, model.array.polarizations, *shape), generator)
         angles = (2 * torch.rand(shape, generator=generator) - 1) * model.max_angle_deg
         steps = math.pi * angles.deg2rad().sin()

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from csifeed.channels.presets import Cell, Sector
 from csifeed.channels.rays import Rays
+from csifeed.tensors import own_random_streams
 
 TERMINAL_HEIGHT_M = 1.5
 
@@ -17,8 +18,8 @@ TERMINAL_HEIGHT_M = 1.5
 @contextmanager
 def sionna_stream(generator: torch.Generator) -> Iterator[None]:
     """Let Sionna draw from `generator`'s stream, and leave the caller's own streams alone."""
-    # Importing Sionna takes seconds and reseeds torch.
-    with torch.random.fork_rng(devices=[]):
+    # Importing Sionna takes seconds and reseeds torch, on every device.
+    with own_random_streams():
         from sionna.phy import config
     shared = config.torch_rng("cpu")
     before = shared.get_state()

@@ -18,6 +18,7 @@ app = App(
     version=lambda: version("csifeed"),
     default_parameter=Parameter(negative=()),
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 COMMANDS: list[Callable[..., int | None]] = [
     *(studies.demo, data.simulate, data.import_, data.inspect),

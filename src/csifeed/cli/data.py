@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from csifeed.cli.options import Force, Json, Reading, read_channels, show, typed
+from csifeed.cli.options import Force, Json, Reading, check_outputs, read_channels, show, typed
 
 
 def simulate(
@@ -33,6 +33,7 @@ def simulate(
     """
     import csifeed as cf
 
+    check_outputs([out], [Path(overrides["scene"])] if "scene" in overrides else [], None)
     channels = cf.simulate(preset, samples, seed, out=out, force=force, **typed(overrides))
     show({"file": out, "channels": len(channels), "data": str(channels.layout)}, as_json)
 
@@ -70,6 +71,7 @@ def import_(
     from csifeed.errors import CsifeedError
     from csifeed.storage.atomic import atomic, check_writable
 
+    check_outputs([out, test_out], [path], reading)
     check_writable(out, force)
     if test_out is not None and check_writable(test_out, force).resolve() == out.resolve():
         raise CsifeedError("--out and --test-out name the same file")
@@ -109,6 +111,7 @@ def inspect(
     from csifeed.storage.atomic import atomic
     from csifeed.studies.inspection import describe_channels, describe_file
 
+    check_outputs([out], [path], reading)
     if out is None and reading in (None, Reading()):
         show(describe_file(path), as_json)
         return

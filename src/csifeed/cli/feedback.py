@@ -3,7 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from csifeed.cli.options import Device, Force, Json, Reading, Several, read_channels, show, typed
+from csifeed.cli.options import (
+    Device,
+    Force,
+    Json,
+    Reading,
+    Several,
+    check_outputs,
+    read_channels,
+    show,
+    typed,
+)
 
 
 def train(
@@ -53,6 +63,7 @@ def train(
     from csifeed.storage.atomic import check_writable
     from csifeed.training.ranks import rank
 
+    check_outputs([out], [data, validation], reading)
     check_writable(out, force)
     channels = read_channels(data, reading)
     held_back = None if validation is None else read_channels(validation, reading, channels)
@@ -107,11 +118,12 @@ def encode(
     import csifeed as cf
     from csifeed.storage.atomic import check_writable
 
+    check_outputs([out], [model, data], reading)
     check_writable(out, force)
     scheme = cf.load_scheme(model, device)
     bits = scheme.check_rate(bits)
     channels = read_channels(data, reading, scheme)
-    file = cf.ReportFile.of(scheme, scheme.reports(channels, bits, snr_db, seed), snr_db)
+    file = cf.ReportFile.of(scheme, scheme.reports(channels, bits, snr_db, seed), snr_db, channels)
     file.save(out, force)
     show({"file": out, "reports": len(file), "bits": bits}, as_json)
 
@@ -128,7 +140,7 @@ def decode(
     as_json: Json = False,
     reading: Reading | None = None,
 ) -> None:
-    """Turn a report file back into channels (sample, antenna, subcarrier).
+    """Turn a report file back into channels, in the shape and order of the encoded file.
 
     Parameters
     ----------
@@ -143,29 +155,18 @@ def decode(
         know it; a whole set's one factor is undone without them.
     """
     import csifeed as cf
-    from csifeed.storage.arrays import write_complex
-    from csifeed.tensors import rows_per_batch
+    from csifeed.schemes.decoded_file import write_decoded
 
+    check_outputs([out], [model, reports, scale_from], reading)
     scheme = cf.load_scheme(model, device)
     file = cf.ReportFile.load(reports, scheme)
     origin = None if scale_from is None else read_channels(scale_from, reading, scheme)
-    if origin is not None and len(origin) != len(file):
-        raise cf.CsifeedError(f"{scale_from} has {len(origin)} channels for {len(file)} reports")
-
-    def channels(rows: slice) -> object:
-        mean = scheme.decode(file.reports(rows), file.snr_db).mean.cpu()
-        return (
-            mean / scheme.layout.scale if origin is None else origin[rows].unscale(mean)
-        ).numpy()
-
-    size = rows_per_batch(scheme.layout.entries)
-    batches = (channels(slice(start, start + size)) for start in range(0, len(file), size))
-    write_complex(out, (len(file), *scheme.layout.shape), batches, force)  # type: ignore[arg-type]
-    original = origin is not None or scheme.layout.normalize == "dataset"
+    shape, original = write_decoded(scheme, file, origin, out, force)
     scale = (
         "original" if original else "each channel at power 1; --scale-from restores the original"
     )
-    show({"file": out, "channels": len(file), "scale": scale, "leaves out": scheme.up_to}, as_json)
+    facts = {"file": out, "channels": len(file), "shape": shape, "scale": scale}
+    show(facts | {"leaves out": scheme.up_to}, as_json)
 
 
 def export(
@@ -202,8 +203,10 @@ def export(
         The test vectors' file type.
     """
     import csifeed as cf
+    from csifeed.schemes.export import file_names
 
     scheme = cf.load_scheme(model)
+    check_outputs([out / name for name in file_names(scheme, format)], [model, data], reading)
     channels = None if data is None else read_channels(data, reading, scheme)
     files = cf.export(scheme, out, channels, bits, snr_db, vectors, format, force)
     show({"files": files}, as_json)

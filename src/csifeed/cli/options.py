@@ -1,7 +1,7 @@
 """Options that several commands share, and printing."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -28,8 +28,8 @@ class Reading:
     variable: str
         The variable that holds the channels, or two as REAL,IMAGINARY.
     axes: str
-        Each axis in order, from: sample, user, frame, time, receiver, antenna, row, column,
-        polarization, subcarrier, subband, delay, complex, and _ for length 1.
+        Each axis in order, from: sample, user, frame, time, transmitter, receiver, antenna, row,
+        column, polarization, subcarrier, subband, delay, complex, and _ for length 1.
     array: str
         ROWSxCOLUMNS, with x2 for dual polarisation. Leave it out for no regular geometry.
     layout: str
@@ -38,6 +38,14 @@ class Reading:
         Take the array, grid, kind and scaling from a preset, a data set or a model.
     antenna_order: str
         Which runs fastest along the antenna axis (default: rows).
+    first_row: str
+        Which row of the array comes first (default: top).
+    negative_taps: int
+        So many of the last delay taps lie before zero (default: as the delay profile shows).
+    nulls: list[int]
+        The subcarriers that carry nothing, counted from 0 (default: those 25 dB down).
+    gain_db: float
+        Added to the level before a model's scale applies, for a file in other units.
     conjugate: bool
         Take the complex conjugate, as for stored precoders.
     subcarriers: int
@@ -45,7 +53,7 @@ class Reading:
     subband: int
         Reduce each run of so many subcarriers to its dominant eigenvector.
     group: str
-        A variable whose equal values stay together in a split.
+        A variable or axis whose equal values stay together in a split, or none (default: users).
     kind: str
         What the values are (default: channel).
     normalize: str
@@ -62,7 +70,11 @@ class Reading:
     layout: Literal["cost2100", "deepmimo", "sionna", "eigenvectors"] | None = None
     like: str | None = None
     antenna_order: Literal["rows", "columns"] | None = None
-    conjugate: bool | None = None
+    first_row: Literal["top", "bottom"] | None = None
+    negative_taps: int | None = None
+    nulls: Annotated[list[int] | None, Several] = None
+    gain_db: float | None = None
+    conjugate: Annotated[bool | None, Parameter(negative="--no-conjugate")] = None
     subcarriers: int | None = None
     subband: int | None = None
     group: str | None = None
@@ -86,6 +98,15 @@ def read_channels(
         like = cf.load_channels(like) if is_channel_file(like) else cf.load_scheme(like)
     channels = cf.load_channels(path, like=like or model, **options)
     return channels if model is None else channels.scaled_like(model.layout)
+
+
+def check_outputs(
+    outputs: Iterable[Path | None], inputs: Iterable[Path | None], reading: Reading | None
+) -> None:
+    """No command writes over what it reads, not even with --force."""
+    from csifeed.storage.atomic import check_apart
+
+    check_apart(outputs, [*inputs, reading.like if reading else None])
 
 
 def typed(settings: Mapping[str, str]) -> dict[str, Any]:

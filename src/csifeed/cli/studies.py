@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from csifeed.cli.options import Device, Force, Json, Reading, Several, read_channels
+from csifeed.cli.options import Device, Force, Json, Reading, Several, check_outputs, read_channels
 
 if TYPE_CHECKING:
     from csifeed.studies.results import Results
@@ -81,7 +81,7 @@ def evaluate(
     precoder: str
         By default statistical_wmmse for a belief with a covariance, else wmmse.
     reconstruction: Path
-        Estimates made elsewhere, (sample, antenna, subcarrier) on the data's original scale.
+        Estimates made elsewhere, stored as the data is: in its shape, order and scale.
     declared_bits: int
         The report length that the reconstruction claims.
     perfect_observation: bool
@@ -100,13 +100,18 @@ def evaluate(
     if (reconstruction is None) != (declared_bits is None) or not (models or reconstruction):
         raise cf.CsifeedError("name model files, or give both --reconstruction and --declared-bits")
     if out is not None:
-        from csifeed.studies.output import check_output
+        from csifeed.studies.output import FILES, check_output
 
+        check_outputs([out / name for name in FILES], [*models, data, reconstruction], reading)
         check_output(out, force)
     sources: list[Any] = [cf.load_scheme(model, device) for model in models]
     test = read_channels(data, reading, sources[0] if sources else None)
     if reconstruction is not None and declared_bits is not None:
-        sources.append(cf.Reconstruction.load(reconstruction, test, declared_bits))
+        sources.append(
+            cf.Reconstruction.load(
+                reconstruction, test, declared_bits, reading.variable if reading else None
+            )
+        )
     results = cf.evaluate(
         sources,
         test,
@@ -148,6 +153,7 @@ def run(
     """
     import csifeed as cf
     from csifeed.studies.output import PAGE
+    from csifeed.studies.runner import folder_for
 
     results = cf.run_study(
         study,
@@ -159,7 +165,7 @@ def run(
         full=full,
         test=test,
     )
-    _show(results, out / PAGE, as_json)
+    _show(results, folder_for(results, out) / PAGE, as_json)
     for failure in results.failures:
         print(f"csifeed: error: job {failure.job} failed: {failure.message}", file=sys.stderr)
     return 1 if results.failures else 0
@@ -225,5 +231,7 @@ def _show(results: "Results", page: Path | None, as_json: bool) -> None:
             print(f"\n{table.title}\n{as_text(table)}")
     print(f"\n{answer(results)}")
     print(f"Scored on {results.test_channels} {results.layout}. ± is the 95% interval.")
+    for warning in results.warnings:
+        print(warning)
     if page is not None:
         print(f"Report: {page.resolve()}")

@@ -44,6 +44,11 @@ def eigen_pilots(h: Tensor, count: int) -> Tensor:
     return strongest_first[:, :count].mH.resolve_conj().contiguous()
 
 
+def add_noise(y: Tensor, variance: float | Tensor, generator: torch.Generator) -> Tensor:
+    """`y` plus CN(0, variance) on every entry."""
+    return y + variance**0.5 * complex_normal(y.shape, generator, y.device)
+
+
 def draw_noise_variance(generator: torch.Generator) -> float:
     """One SNR of the served range, for a whole batch."""
     return noise_variance(torch.empty(()).uniform_(*SNR_RANGE_DB, generator=generator).item())
@@ -53,4 +58,4 @@ def add_training_noise(y: Tensor, generator: torch.Generator) -> tuple[Tensor, T
     """`y` `[sample, pilot]` at SNRs drawn from the served range, and the noise variances."""
     snr_db = torch.empty(len(y)).uniform_(*SNR_RANGE_DB, generator=generator).to(y.device)
     variance = 10 ** (-snr_db / 10)
-    return y + variance.sqrt()[:, None] * complex_normal(y.shape, generator, y.device), variance
+    return add_noise(y, variance[:, None], generator), variance

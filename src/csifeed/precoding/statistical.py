@@ -69,7 +69,8 @@ def solve_statistical(
 ) -> Tensor:
     """`statistical_wmmse` on one scaled batch."""
     if iterations > FIRST_STEPS and noise.min() < LEAST_SINGLE_PRECISION_NOISE:
-        mean, noise, covariance = mean.cdouble(), noise.double(), covariance.cdouble()
+        mean, covariance = mean.to(torch.complex128), covariance.to(torch.complex128)
+        noise = noise.double()
     moments = second_moments(mean, covariance)
     v = eigenbeams(moments.detach())
     for _ in range(min(iterations, FIRST_STEPS)):

@@ -11,11 +11,15 @@ import torch
 from pydantic import BeforeValidator, PositiveInt, field_validator
 from torch import Tensor, nn
 
+from csifeed.arguments import checked
 from csifeed.array import Array
 from csifeed.belief import Belief, UpTo, joined_covariance
 from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
+from csifeed.channels.scaling import equal_subbands
 from csifeed.errors import CsifeedError, Record
+from csifeed.estimation.pilots import add_noise, noise_variance
+from csifeed.schemes.training_data import TrainingData
 from csifeed.storage.atomic import PathLike
 from csifeed.storage.formats import MODEL
 from csifeed.storage.tensor_file import checksum, write_tensors
@@ -23,7 +27,6 @@ from csifeed.tensors import (
     TensorLike,
     as_complex,
     as_tensor,
-    complex_normal,
     rows_per_batch,
     seeded,
 )
@@ -79,6 +82,7 @@ class Scheme(nn.Module, ABC):
     learns: ClassVar[bool] = True  # if not, it may be scored on any channels
     up_to: UpTo = "nothing"
     pilot_spacing: int = 1
+    level_tolerance_db: ClassVar[float] = 0.0  # how far from its training level it still works
 
     def __init__(self, layout: Layout, settings: Any) -> None:
         super().__init__()
@@ -88,6 +92,8 @@ class Scheme(nn.Module, ABC):
         self.register_buffer("pilot_matrix", None)
         self.trained_on: Tensor  # the keys of the channels that the fit could see
         self.register_buffer("trained_on", torch.zeros(0, dtype=torch.int64))
+        self.training_data = TrainingData()
+        self._stored_fingerprints: dict[str, str] = {}  # by the checksum of the model as loaded
 
     @classmethod
     @abstractmethod
@@ -125,36 +131,84 @@ class Scheme(nn.Module, ABC):
         antennas, subcarriers = self.layout.shape
         return self.pilots or antennas, -(-subcarriers // self.pilot_spacing)
 
-    @torch.no_grad()
-    def observe(
-        self, h: TensorLike | Channels, snr_db: float | None = None, seed: int = 0
-    ) -> Tensor:
-        """What the terminal receives, `[sample, pilot, observed subcarrier]`.
+    @property
+    def conventions(self) -> dict[str, Any]:
+        """The options by which the training file differed from our own order."""
+        return self.training_data.conventions
 
-        The noise has variance 10^(-snr_db/10) per entry; `snr_db=None` adds none.
+    def on_scale(self, channels: Channels) -> Channels:
+        """`channels` under this model's factor, if they suit its layout and its level."""
+        channels = channels.scaled_like(self.layout)
+        self.training_data.check_set(channels)
+        return channels
+
+    @torch.no_grad()
+    @checked
+    def observe(
+        self,
+        h: TensorLike | Channels,
+        snr_db: float | None = None,
+        seed: int = 0,
+        *,
+        check_level: bool = True,
+    ) -> Tensor:
+        """What the terminal receives: y = pilots h + n, `[sample, pilot, observed subcarrier]`.
+
+        Args:
+            h: A set, or channels `[sample, antenna, subcarrier]` on the model's scale.
+            snr_db: n has variance 10^(-snr_db/10) per entry. None adds no noise, and eigenvectors
+                and null subcarriers never get any.
+            seed: Decides the noise.
+            check_level: Refuse channels far from the level of the training set.
         """
         if isinstance(h, Channels):
-            h = h.scaled_like(self.layout).h
+            h = (self.on_scale(h) if check_level else h.scaled_like(self.layout)).h
+            check_level = False
         y = _checked(h, self.layout.shape, "channels [sample, antenna, subcarrier]", snr_db)
+        if self.layout.kind == "eigenvector":
+            y, snr_db = equal_subbands(y), None
+        elif check_level:
+            # The level also sets the SNR, so with noise every scheme depends on it.
+            self.training_data.check_array(y, self.level_tolerance_db if snr_db is None else 0)
         y = y[..., :: self.pilot_spacing].to(self.device, torch.complex64)
         if self.pilot_matrix is not None:
             y = (y.mT @ self.pilot_matrix.T).mT
-        if snr_db is None:
-            return y
-        noise = complex_normal(y.shape, seeded(seed), y.device)
-        return noise.mul_(10 ** (-snr_db / 20)).add_(y)
+        if snr_db is not None:
+            y = add_noise(y, noise_variance(snr_db), seeded(seed))
+        return _without_nulls(y, self.layout, self.pilot_spacing)
 
     @torch.no_grad()
+    @checked
     def encode(
-        self, observation: TensorLike, bits: int | None = None, snr_db: float | None = None
+        self,
+        observation: TensorLike,
+        bits: int | None = None,
+        snr_db: float | None = None,
+        *,
+        check_level: bool = True,
     ) -> Tensor:
-        """Reports as bool `[sample, bits]`. `bits` may be left out if there is one rate."""
+        """The terminal's reports, bool `[sample, bits]`.
+
+        Args:
+            observation: As `observe` gives it.
+            bits: One of `rates`. It may be left out if there is only one.
+            snr_db: That of the observation, if it has noise.
+            check_level: Refuse an observation far from the level of the training set.
+        """
         bits = self.check_rate(bits)
         what = "an observation [sample, pilot, observed subcarrier]"
         y = _checked(observation, self.observation_shape, what, snr_db)
+        eigenvectors = self.layout.kind == "eigenvector"
+        if eigenvectors:
+            y, snr_db = y if self.pilots else equal_subbands(y), None
+        elif check_level:
+            tolerance_db = self.level_tolerance_db
+            pilot_gain = self.layout.array.antennas if self.pilots else None
+            self.training_data.check_observation(y, tolerance_db, pilot_gain, snr_db)
         reports = torch.zeros(len(y), bits, dtype=torch.bool, device=self.device)
         for rows in self._batches(len(y)):
             batch = y[rows].to(self.device, torch.complex64).resolve_conj()
+            batch = _without_nulls(batch, self.layout, self.pilot_spacing)
             if not torch.view_as_real(batch).abs().max() < 1e15:
                 raise CsifeedError("the observation holds NaN, infinite or huge (over 1e15) values")
             with torch.inference_mode():  # spares each of many small operations some bookkeeping
@@ -163,13 +217,14 @@ class Scheme(nn.Module, ABC):
         return reports
 
     @torch.no_grad()
+    @checked
     def decode(self, report: TensorLike, snr_db: float | None = None) -> Belief:
-        """The base station's belief, from the reports and the SNR alone."""
+        """The base station's belief, from the reports `[sample, bits]` and the SNR alone."""
         report = as_tensor(report)
-        if report.ndim != 2 or not (report.dtype == torch.bool or report.eq(report != 0).all()):
-            raise CsifeedError("reports must be [sample, bits] of booleans, or of zeros and ones")
-        self.check_rate(report.shape[1])
+        self.check_reports(report)
         _check_snr(snr_db)
+        if self.layout.kind == "eigenvector" and not self.training_data.noise_on_eigenvectors:
+            snr_db = None
         shape = (len(report), *self.layout.shape)
         mean = torch.empty(shape, dtype=torch.complex64, device=self.device)
         covariances = []
@@ -177,8 +232,10 @@ class Scheme(nn.Module, ABC):
             mean[rows], covariance = self._decode(report[rows].to(self.device, torch.bool), snr_db)
             if covariance is not None:
                 covariances.append(covariance)
+        mean[..., list(self.layout.nulls)] = 0
         return Belief(mean, joined_covariance(covariances) if covariances else None, self.up_to)
 
+    @checked
     def reports(
         self,
         channels: Channels,
@@ -187,8 +244,19 @@ class Scheme(nn.Module, ABC):
         seed: int = 0,
     ) -> Iterator[Tensor]:
         """Observe and encode a set of any size, batch by batch."""
-        for number, h in enumerate(channels.scaled_like(self.layout).batches()):
-            yield self.encode(self.observe(h, snr_db, seed * 2**32 + number), bits, snr_db)
+        for number, h in enumerate(self.on_scale(channels).batches()):
+            y = self.observe(h, snr_db, seed * 2**32 + number, check_level=False)
+            yield self.encode(y, bits, snr_db, check_level=False)
+
+    def used_bits(self, bits: int) -> int:
+        """The length of a report without the zeros that pad it to `bits`."""
+        return bits
+
+    def check_reports(self, report: Tensor) -> int:
+        """The length of these reports, if this model could have made them."""
+        if report.ndim != 2 or not (report.dtype == torch.bool or report.eq(report != 0).all()):
+            raise CsifeedError("reports must be [sample, bits] of booleans, or of zeros and ones")
+        return self.check_rate(report.shape[1])
 
     def check_rate(self, bits: int | None) -> int:
         if bits is None and len(self.rates) == 1:
@@ -218,12 +286,25 @@ class Scheme(nn.Module, ABC):
 
     @property
     def fingerprint(self) -> str:
-        """The checksum of the model's file, which identifies it."""
+        """What identifies the model to its reports, in every later release.
+
+        It is the checksum of the model as it was first saved. A changed model gets a new one.
+        """
+        content = self._checksum()
+        return self._stored_fingerprints.get(content, content)
+
+    def keep_fingerprint(self, fingerprint: str) -> None:
+        self._stored_fingerprints = {self._checksum(): fingerprint}
+
+    def _checksum(self) -> str:
         return checksum(self._header(), self.state_dict())
 
+    @checked
     def save(self, path: PathLike, force: bool = False) -> None:
         """Write the model as safetensors. An existing file is replaced only with `force`."""
-        write_tensors(path, MODEL, self._header(), self.state_dict(), force)
+        header = self._header() | {"fingerprint": self.fingerprint}
+        header["training"] = self.training_data.model_dump(mode="json")
+        write_tensors(path, MODEL, header, self.state_dict(), force)
 
     def _header(self) -> dict[str, Any]:
         return {
@@ -280,6 +361,11 @@ def _checked(values: TensorLike, shape: tuple[int, int], what: str, snr_db: floa
             f"{tuple(tensor.shape)}"
         )
     return tensor
+
+
+def _without_nulls(y: Tensor, layout: Layout, spacing: int) -> Tensor:
+    observed = [null // spacing for null in layout.nulls if null % spacing == 0]
+    return y.index_fill(2, torch.tensor(observed, device=y.device), 0) if observed else y
 
 
 def _check_snr(snr_db: float | None) -> None:

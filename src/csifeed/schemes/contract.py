@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from csifeed.arguments import checked
 from csifeed.belief import Belief
 from csifeed.channels.dataset import Channels
 from csifeed.schemes.base import Scheme
@@ -15,6 +16,7 @@ from csifeed.tensors import seeded, trace
 SNR_DB = 15.0
 
 
+@checked
 def check_contract(scheme: Scheme, test: Channels) -> None:
     """Raise AssertionError unless the scheme keeps the rules of docs/conventions.md on `test`."""
     observation = scheme.observe(test[:12], SNR_DB)
@@ -41,7 +43,7 @@ def check_contract(scheme: Scheme, test: Channels) -> None:
         _check_close(loaded.decode(report, SNR_DB).covariance(), belief.covariance(), "loading")
 
         extremes = torch.cat([gain * observation[:2] for gain in (0, 1e-2, 1e2)])
-        _check_sound(scheme.decode(scheme.encode(extremes, bits)))
+        _check_sound(scheme.decode(scheme.encode(extremes, bits, check_level=False)))
         noise = torch.rand(64, bits, generator=seeded(bits)) < torch.linspace(0, 1, 64)[:, None]
         _check_sound(scheme.decode(noise))
 

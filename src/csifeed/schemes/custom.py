@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
+from csifeed.arguments import checked
 from csifeed.channels.layout import Layout
 from csifeed.schemes.base import Scheme, Settings, require_bits
 from csifeed.schemes.codewords.plain import PlainCodec
@@ -26,6 +27,7 @@ class CustomSettings(CodewordSettings):
     weight_decay: NonNegativeFloat = 0.0
 
 
+@checked
 def autoencoder(encoder: Network, decoder: Network, name: str = "autoencoder") -> type[Scheme]:
     """A scheme for `train`, with our quantiser, training loop, model file and export.
 
@@ -59,5 +61,5 @@ def autoencoder(encoder: Network, decoder: Network, name: str = "autoencoder") -
 
     Custom.name = name
     # A study's cache watches the code of the module that a scheme comes from.
-    Custom.__module__ = sys._getframe(1).f_globals["__name__"]
+    Custom.__module__ = sys._getframe(2).f_globals["__name__"]
     return register(Custom)

@@ -100,6 +100,9 @@ class DftCodebook(Scheme):
             FLOAT_BITS if left >= FLOAT_BITS else min(left, 20),
         )
 
+    def used_bits(self, bits: int) -> int:
+        return sum(self._fields(bits)[1:])
+
     def _encode(self, observation: Tensor, bits: int, snr_db: float | None) -> Tensor:
         codebook, direction, magnitude = self._fields(bits)
         h = self._estimate(observation, snr_db)

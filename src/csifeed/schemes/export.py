@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 
+from csifeed.arguments import checked
 from csifeed.channels.dataset import Channels
 from csifeed.errors import CsifeedError
 from csifeed.schemes.base import Scheme
@@ -15,12 +16,20 @@ from csifeed.schemes.onnx_halves import onnx_halves
 from csifeed.storage.arrays import write_named
 from csifeed.storage.atomic import PathLike, atomic, check_writable
 from csifeed.storage.formats import EXPORT
+from csifeed.storage.memory import check_fits
 from csifeed.tensors import seeded
 
 # Not "model.safetensors", which may be the user's own file in the same folder.
 REFERENCE = "reference.safetensors"
+MOST_VECTORS = 100_000
 
 
+def file_names(scheme: Scheme, format: str) -> list[str]:
+    halves = ["terminal.onnx", "station.onnx"] if isinstance(scheme, NeuralScheme) else []
+    return [f"vectors.{format}", "export.json", *halves, REFERENCE]
+
+
+@checked
 def export(
     scheme: Scheme,
     out: PathLike,
@@ -37,17 +46,18 @@ def export(
     model decodes from random reports. ONNX files are checked against onnxruntime first.
     """
     bits, out = scheme.check_rate(bits), Path(out)
-    if vectors < 1:
-        raise CsifeedError(f"vectors must be at least 1, not {vectors}")
-    halves = ["terminal.onnx", "station.onnx"] if isinstance(scheme, NeuralScheme) else []
-    names = f"vectors.{format}", "export.json", *halves, REFERENCE
-    paths = [check_writable(out / name, force) for name in names]
+    if not 1 <= vectors <= MOST_VECTORS:
+        raise CsifeedError(f"vectors must be from 1 to {MOST_VECTORS:,}, not {vectors}")
+    check_fits(vectors * (64 * scheme.layout.entries + 16 * bits), f"{vectors} test vectors")
+    if scheme.layout.kind == "eigenvector":
+        snr_db = None
+    paths = [check_writable(out / name, force) for name in file_names(scheme, format)]
     if channels is None:
         h = scheme.decode(torch.rand(vectors, bits, generator=seeded(0)) < 0.5).mean
     else:
-        h = channels.scaled_like(scheme.layout)[:vectors].h
-    observation = scheme.observe(h, snr_db)
-    report = scheme.encode(observation, bits, snr_db)
+        h = scheme.on_scale(channels)[:vectors].h
+    observation = scheme.observe(h, snr_db, check_level=False)
+    report = scheme.encode(observation, bits, snr_db, check_level=False)
     arrays = {"h": h, "observation": observation, **scheme.fields(report), "bits": report.byte()}
     arrays["mean"] = scheme.decode(report, snr_db).mean
     if scheme.pilot_matrix is not None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from csifeed.arguments import checked
 from csifeed.channels.dataset import Channels
 from csifeed.channels.identity import row_keys
 from csifeed.channels.layout import Layout
@@ -12,6 +13,7 @@ from csifeed.errors import CsifeedError
 from csifeed.estimation.pilots import check_pilots
 from csifeed.schemes.base import Scheme, Settings
 from csifeed.schemes.registry import scheme_class, scheme_names
+from csifeed.schemes.training_data import TrainingData
 from csifeed.storage.atomic import PathLike
 from csifeed.storage.formats import MODEL
 from csifeed.storage.tensor_file import read_tensors
@@ -20,6 +22,7 @@ from csifeed.training.budget import Budget, usable_device
 VALIDATION_FRACTION, VALIDATION_ROWS = 0.1, 4000
 
 
+@checked
 def train(
     channels: Channels,
     scheme: str | type[Scheme] | None = None,
@@ -40,8 +43,6 @@ def train(
     `steps` with `seed` repeats a run exactly.
     """
     budget = Budget.starting_now(minutes, steps, seed, device)
-    if not isinstance(channels, Channels):
-        raise CsifeedError("train takes Channels; wrap an array as cf.Channels(h, array=...)")
     family, parsed = configure(scheme, {"bits": bits, "pilots": pilots, **settings})
     return fit_scheme(family, parsed, channels, validation, budget)
 
@@ -53,21 +54,34 @@ def fit_scheme(
     validation: Channels | None,
     budget: Budget,
 ) -> Scheme:
+    if not len(channels) or (validation is not None and not len(validation)):
+        raise CsifeedError("there are no channels to train or to validate on")
+    training_data = TrainingData.of(channels)
     check_pilots(getattr(settings, "pilots", None), channels.array)
     seen = [row_keys(channels)] if family.learns else [torch.zeros(0, dtype=torch.int64)]
     if not family.learns:
         validation = channels if validation is None else validation
     elif validation is None:
         held = min(VALIDATION_FRACTION, VALIDATION_ROWS / max(len(channels), 1))
-        channels, validation = channels.split(budget.seed, (1 - held, held))
+        channels, validation = _hold_back(channels, held, budget.seed)
+        training_data = training_data.replace(warnings=channels.warnings)
     else:
         validation = validation.scaled_like(channels.layout)
+        training_data.check_set(validation)
         seen.append(row_keys(validation))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(budget.seed)
         model = family.fit(channels, validation, settings, budget)
-    model.trained_on = torch.cat(seen).unique()
+    model.trained_on, model.training_data = torch.cat(seen).unique(), training_data
     return model.to(budget.device).eval().requires_grad_(False)
+
+
+def _hold_back(channels: Channels, share: float, seed: int) -> tuple[Channels, ...]:
+    if channels.groups is None or len(channels.groups.unique()) > 1:
+        return channels.split(seed, (1 - share, share))
+    # Within one group, the end of the track is least like the rest.
+    end = len(channels) - max(1, round(share * len(channels)))
+    return channels[: max(1, end)], channels[end:]
 
 
 def configure(
@@ -88,6 +102,7 @@ def configure(
     return family, parsed
 
 
+@checked
 def load_scheme(path: PathLike, device: str | torch.device = "cpu") -> Scheme:
     """Read a model that `Scheme.save` wrote."""
     header, tensors = read_tensors(path, MODEL)
@@ -105,4 +120,6 @@ def load_scheme(path: PathLike, device: str | torch.device = "cpu") -> Scheme:
         model.load_state_dict(tensors)
     except RuntimeError as error:
         raise CsifeedError(f"{path} does not hold the tensors of a {family.name} model") from error
+    model.training_data = TrainingData.parse(header["training"], str(path))
+    model.keep_fingerprint(header["fingerprint"])
     return model.to(usable_device(device)).eval().requires_grad_(False)

@@ -24,6 +24,9 @@ class NeuralScheme(Scheme):
     def station(self, symbols: Tensor, bits: int) -> dict[str, Tensor]:
         """A real "mean" `[sample, antenna, subcarrier, 2]`, and what else describes the belief."""
 
+    def used_bits(self, bits: int) -> int:
+        return sum(self.widths(bits))
+
     def _covariance(self, outputs: dict[str, Tensor]) -> Covariance | None:
         return None
 

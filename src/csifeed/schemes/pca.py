@@ -3,12 +3,15 @@
 from typing import Self
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor
 
 from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
 from csifeed.coding.bitfields import FLOAT_BITS, as_floats, float_fields, pack, unpack
+from csifeed.coding.gain import GainQuantizer, gain_bits
 from csifeed.coding.quantizers import lloyd, nearest
+from csifeed.errors import CsifeedError
 from csifeed.schemes.base import Cost, Scheme, largest_fitting
 from csifeed.schemes.codewords.scheme import ValueSettings
 from csifeed.schemes.codewords.segments import RATIOS
@@ -17,14 +20,18 @@ from csifeed.schemes.principal import inverse_norms, principal_rows
 from csifeed.schemes.window import DelayWindow
 from csifeed.training.budget import Budget
 
-MOST_VALUE_BITS = 8
+MOST_VALUE_BITS, USUAL_VALUE_BITS = 8, 4
 CALIBRATION_ROWS = 8000
 
 
 class PcaSettings(ValueSettings):
     """Without `value_bits`, each component gets the bits that remove most error."""
 
-    components: int | None = None  # real ones that the longest report sends; decided by the fit
+    components: PositiveInt | None = None  # the most real ones that a report sends
+
+    @property
+    def fix_length(self) -> bool:
+        return self.components is not None and self.value_bits is not None
 
 
 class PrincipalComponents(Scheme):
@@ -45,6 +52,7 @@ class PrincipalComponents(Scheme):
         most_bits = settings.value_bits or MOST_VALUE_BITS
         stored = 0 if most_bits == FLOAT_BITS else 2 ** (1 + most_bits)
         self.register_buffer("levels", torch.zeros(count, stored))
+        self.gain = GainQuantizer(settings.gain_bits or 0)
         self.register_buffer("widths", torch.zeros(len(settings.bits), count, dtype=torch.uint8))
 
     @classmethod
@@ -54,31 +62,32 @@ class PrincipalComponents(Scheme):
         settings = settings.with_window(training)
         window, fixed = DelayWindow(training.layout, settings), settings.value_bits
         x = training.gather(lambda h: window.taps_of(h).flatten(1), limit=40_000)
-        size = x.shape[1]
-        rates = settings.bits or tuple(sorted({max(1, size // r) * (fixed or 4) for r in RATIOS}))
+        size, value_bits = x.shape[1], fixed or USUAL_VALUE_BITS
+        if (settings.components or 0) > size:
+            raise CsifeedError(f"the data has {size} real values, not {settings.components}")
+        counts = [settings.components] if settings.components else [size // r for r in RATIOS]
+        rates = settings.bits or tuple(sorted({max(1, count) * value_bits for count in counts}))
         largest_fitting([fixed or 1], rates[0], cls.name)
-        count = min(size, rates[-1] // (fixed or 1))
-        scales = inverse_norms(x)[:, None]
-        pairs = list(zip(x.split(1024), scales.split(1024), strict=True))
+        count = min(settings.components or size, rates[-1] // (fixed or 1))
+        pairs = list(zip(x.split(1024), inverse_norms(x)[:, None].split(1024), strict=True))
         basis = principal_rows(lambda: (batch * scale for batch, scale in pairs), count)
-        levels, errors = torch.zeros(count, 0), torch.zeros(count, 0)
-        if fixed != FLOAT_BITS:
-            levels, errors = _quantizers(
-                basis @ x[:CALIBRATION_ROWS].T, scales[:CALIBRATION_ROWS, 0], fixed
-            )
-        if fixed:
-            widths = fixed * (torch.arange(count) < torch.tensor(rates)[:, None] // fixed)
-        else:
-            # Each further bit of a component gains less, so the best bits overall form prefixes.
-            gains = (-errors.diff()).cummin(1).values.flatten()
-            ranks = gains.argsort(descending=True, stable=True).argsort()
-            widths = (ranks.view(count, -1) < torch.tensor(rates)[:, None, None]).sum(2)
+        x = x[:CALIBRATION_ROWS]
+        choices = {settings.gain_bits or 0}
+        if settings.gain_bits is None and fixed != FLOAT_BITS and (needed := gain_bits(x)):
+            choices |= {min(bits, rates[0] - (fixed or 1)) for bits in (needed - 1, needed)}
+        designs = (_design(basis, x, rates, fixed, bits) for bits in sorted(choices))
+        _, gain, levels, widths = min(designs, key=lambda design: design[0])
         used = int(widths[-1].nonzero().max()) + 1
-        model = cls(training.layout, settings.replace(bits=rates, components=used))
-        model.basis = basis[:used].clone()
+        model = cls(
+            training.layout, settings.replace(bits=rates, components=used, gain_bits=gain.bits)
+        )
+        model.basis, model.gain = basis[:used].clone(), gain
         model.levels = levels[:used]
         model.widths = widths[:, :used].byte()
         return model
+
+    def used_bits(self, bits: int) -> int:
+        return int(self._fields(bits)[1].sum()) + self.gain.bits
 
     def _fields(self, bits: int) -> tuple[Tensor, Tensor]:
         """The components that are sent, and their widths."""
@@ -88,24 +97,23 @@ class PrincipalComponents(Scheme):
 
     def _encode(self, observation: Tensor, bits: int, snr_db: float | None) -> Tensor:
         sent, widths = self._fields(bits)
-        values = (
-            self.basis[sent] @ self.window.analyse(torch.view_as_real(observation)).flatten(1).T
-        )
+        level, shape = self.gain.split(self.window.analyse(torch.view_as_real(observation)))
+        values = self.basis[sent] @ shape.flatten(1).T
         fields = float_fields(values)
         for width in set(widths.tolist()) - {FLOAT_BITS}:
             rows = widths == width
             fields[rows] = nearest(
                 values[rows], self.levels[sent[rows], 2**width : 2 ** (width + 1)]
             )
-        return pack(fields.T, widths.tolist())
+        return pack(torch.cat([fields.T, level], 1), [*widths.tolist(), self.gain.bits])
 
     def _decode(self, report: Tensor, snr_db: float | None) -> tuple[Tensor, None]:
         sent, widths = self._fields(report.shape[1])
-        fields = unpack(report, widths.tolist())
+        fields, level = unpack(report, [*widths.tolist(), self.gain.bits]).tensor_split([-1], 1)
         floats = self.settings.value_bits == FLOAT_BITS
         values = as_floats(fields) if floats else self.levels[sent, fields + 2**widths]
         taps = (values @ self.basis[sent]).view(len(report), -1, self.window.taps, 2)
-        return torch.view_as_complex(self.window.synthesise(taps)), None
+        return torch.view_as_complex(self.window.synthesise(self.gain.join(level, taps))), None
 
     def truncate(self, h: Tensor) -> Tensor | None:
         return self.window.truncate(h)
@@ -118,6 +126,29 @@ class PrincipalComponents(Scheme):
             antennas * fft_work(n) for n in (self.window.observed, self.layout.subcarriers)
         )
         return Cost(stored, products + analysis, stored, products + synthesis)
+
+
+def _design(
+    basis: Tensor, x: Tensor, rates: tuple[int, ...], fixed: int | None, level_bits: int
+) -> tuple[float, GainQuantizer, Tensor, Tensor]:
+    """The log NMSE over all rates, the two quantisers, and the widths `[rate, component]`."""
+    largest_fitting([level_bits + (fixed or 1)], rates[0], "pca")
+    gain, count = GainQuantizer(level_bits), len(basis)
+    gain.fit(x)
+    _, x = gain.split(x)
+    left = torch.tensor(rates)[:, None] - level_bits
+    if fixed == FLOAT_BITS:
+        return 0.0, gain, torch.zeros(count, 0), fixed * (torch.arange(count) < left // fixed)
+    levels, errors = _quantizers(basis @ x.T, inverse_norms(x), fixed)
+    if fixed:
+        widths = fixed * (torch.arange(count) < left // fixed)
+    else:
+        # Each further bit of a component gains less, so the best bits overall form prefixes.
+        gains = (-errors.diff()).cummin(1).values.flatten()
+        places = gains.argsort(descending=True, stable=True).argsort()
+        widths = (places.view(count, -1) < left[..., None]).sum(2)
+    nmse = (1 - errors[:, 0].sum()).clamp_min(0) + errors.gather(1, widths.T).sum(0)
+    return nmse.log().sum().item(), gain, levels, widths
 
 
 def _quantizers(values: Tensor, scales: Tensor, most_bits: int | None) -> tuple[Tensor, Tensor]:

@@ -21,10 +21,10 @@ def write_named(path: Path, arrays: Mapping[str, np.ndarray], force: bool) -> No
             np.savez(scratch, allow_pickle=False, **arrays)
 
 
-def write_complex(
+def write_array(
     path: Path, shape: tuple[int, ...], batches: Iterable[np.ndarray], force: bool
 ) -> None:
-    """complex64 batches as one array: streamed into .npy, or as `H` in .mat."""
+    """Batches along the first axis as one array: streamed into .npy, or as `H` in .mat."""
     if path.suffix not in (".npy", ".mat"):
         raise CsifeedError(f"{path}: the suffix must be .npy or .mat")
     if path.suffix == ".mat":
@@ -33,7 +33,8 @@ def write_complex(
         write_named(path, {"H": np.concat(list(batches))}, force)
         return
     with atomic(path, force) as scratch, scratch.open("wb") as file:
-        header = {"descr": np.dtype(np.complex64).str, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(file, header)
         for batch in batches:
-            file.write(batch.astype(np.complex64, copy=False).tobytes())
+            if not file.tell():
+                header = {"descr": batch.dtype.str, "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(file, header)
+            file.write(batch.tobytes())

@@ -1,14 +1,22 @@
 """Writing a file so that it appears whole or not at all."""
 
 import os
+import platform
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from csifeed.errors import CsifeedError
 
 PathLike = str | os.PathLike[str]
+DATA_SUFFIXES = (".mat", ".npy", ".npz", ".h5", ".hdf5")
+
+# A scratch file names its machine and process, so that one which a kill left behind can be told.
+_MACHINE = f"{zlib.crc32(platform.node().encode()):08x}"
 
 
 def check_writable(path: PathLike, force: bool) -> Path:
@@ -24,12 +32,34 @@ def check_writable(path: PathLike, force: bool) -> Path:
     return path
 
 
+def check_apart(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
+    """Refuse an output that is an input, or would be read as a part of an input folder."""
+    existing = [Path(path) for path in inputs if path is not None and Path(path).exists()]
+    for output in (Path(path) for path in outputs if path is not None):
+        for source in existing:
+            if output.exists() and output.samefile(source):
+                raise CsifeedError(f"{output} is this command's input; name another output")
+            inside = output.parent.exists() and output.parent.samefile(source)
+            if inside and output.suffix.lower() in DATA_SUFFIXES:
+                raise CsifeedError(
+                    f"{output} would be read as a part of the folder {source}; write it elsewhere"
+                )
+
+
+def _remove_abandoned(folder: Path) -> None:
+    for scratch in folder.glob(f".{_MACHINE}-*.partial*"):
+        with suppress(OSError, ValueError):
+            if not psutil.pid_exists(int(scratch.name.split("-")[1])):
+                scratch.unlink()
+
+
 @contextmanager
 def atomic(path: PathLike, force: bool = False) -> Iterator[Path]:
     """Yield a scratch path beside `path`, and move it into place if the block succeeds."""
     path = check_writable(path, force)
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
+    _remove_abandoned(path.parent)
+    scratch = path.with_name(f".{_MACHINE}-{os.getpid()}-{uuid.uuid4().hex}.partial{path.suffix}")
     try:
         yield scratch
         with scratch.open("rb+") as file:

@@ -43,17 +43,25 @@ def write_tensors(
 
 def read_tensors(path: PathLike, kind: Format) -> tuple[dict[str, Any], dict[str, Tensor]]:
     with _opened(path) as (stamped, file):
-        header = kind.open(stamped, path)
+        version, header = kind.unstamp(stamped, path)
         # The clone lets go of the memory map, so the file may be replaced afterwards.
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    if header.pop("checksum", None) != checksum(header, tensors):
+    content = {key: value for key, value in header.items() if key != "checksum"}
+    if header.get("checksum") != checksum(content, tensors):
         raise CsifeedError(f"{path} is damaged: its checksum does not match")
+    try:
+        kind.migrate(version, header, tensors)
+    except (LookupError, TypeError) as error:
+        raise CsifeedError(f"{path} is damaged: it is not of version {version}") from error
+    del header["checksum"]
     return header, tensors
 
 
-def format_of(path: PathLike) -> str | None:
+def format_of(path: PathLike) -> tuple[str | None, int | None]:
+    """The name and version of the file's format."""
     with _opened(path) as (stamped, _):
-        return stamped.get("format") if isinstance(stamped, dict) else None
+        header = stamped if isinstance(stamped, dict) else {}
+        return header.get("format"), header.get("version")
 
 
 @contextmanager
@@ -63,7 +71,7 @@ def _opened(path: PathLike) -> Iterator[tuple[object, Any]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             yield json.loads((file.metadata() or {}).get(METADATA_KEY, "null")), file
-    except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+    except (safetensors.SafetensorError, json.JSONDecodeError, UnicodeError) as error:
         raise CsifeedError(f"{path} is truncated, damaged or not csifeed's: {error}") from error
 
 

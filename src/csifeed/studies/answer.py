@@ -39,22 +39,23 @@ def _leader(results: Results) -> str:
 
     def rivals(point: Point) -> list[Point]:
         """The best point of each line that needs no more bits."""
-        fair = [p for p in points if p.meets(point.sweep) and (p.bits or 0) <= (point.bits or 0)]
-        fair.sort(key=lambda p: metric.sign * p.metrics[name].mean)
-        return sorted({p.label: p for p in fair}.values(), key=fair.index, reverse=True)
+        fair = [p for p in points if p.meets(point.sweep) and (p.bits or 0) <= (point.budget or 0)]
+        fair.sort(key=lambda p: -metric.sign * p.metrics[name].mean)
+        best: dict[str, Point] = {}
+        return [p for p in fair if best.setdefault(p.label, p) is p]
 
     # The most lines at exactly this length; among equals, the middle of the sweep.
-    crowd = [sum(p.bits == point.bits for p in rivals(point)) for point in points]
+    crowd = [sum(p.budget == point.budget for p in rivals(point)) for point in points]
     crowded = [point for point, count in zip(points, crowd, strict=True) if count == max(crowd)]
     crowded = [point for point in crowded if point.line == crowded[0].line]
     chosen = crowded[len(crowded) // 2]
     unit = f" {metric.unit}" if "to" not in metric.unit else ""
     best, *others = (
-        f"{p.line}{'' if p.bits == chosen.bits else f' ({p.bits} bits)'} "
+        f"{p.line}{'' if p.bits == chosen.budget else f' ({p.bits} bits)'} "
         f"reaches {p.metrics[name].text(metric.digits)}{unit}"
         for p in rivals(chosen)
     )
-    text = f"{metric.title} at {caption(chosen.sweep | {'bits': chosen.bits})}: {best}."
+    text = f"{metric.title} at {caption(chosen.sweep | {'bits': chosen.budget})}: {best}."
     if others:
         text += f" In second place, {others[0]}."
     for point in results.points:

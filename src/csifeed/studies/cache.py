@@ -24,25 +24,33 @@ class Cache:
     folder: Path
 
     def fetch(self, kind: str, key: str, suffix: str, make: Callable[[Path, Path], Any]) -> Path:
-        """The file for `key`. If it is missing, `make(path, scratch folder)` writes it.
+        """The file for `key`. If it is missing or damaged, `make(path, scratch)` writes it.
 
         The scratch folder outlives a killed run, and is where a fit keeps its checkpoints.
         """
         path = self.folder / kind / f"{key}{suffix}"
-        if path.exists():
+        if _intact(path):
             return path
         scratch = path.with_suffix(".work")
         path.parent.mkdir(parents=True, exist_ok=True)
         # The system releases the lock of a killed process.
         with FileLock(path.with_suffix(".lock")):
-            if not path.exists():
+            if not _intact(path):
                 scratch.mkdir(exist_ok=True)
                 made = scratch / f"result{suffix}"
                 made.unlink(missing_ok=True)
                 make(made, scratch)
+                path.with_suffix(".sha256").write_text(digest_of([made])[0])
                 made.replace(path)
                 shutil.rmtree(scratch)
         return path
+
+
+def _intact(path: Path) -> bool:
+    try:
+        return digest_of([path])[0].encode() == path.with_suffix(".sha256").read_bytes()
+    except FileNotFoundError:
+        return False
 
 
 def key_of(*parts: Any) -> str:

@@ -1,27 +1,31 @@
 """Scoring trained schemes on test channels."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from pydantic import SkipValidation
 
+from csifeed.arguments import checked
 from csifeed.channels.dataset import Channels
 from csifeed.channels.identity import row_keys
 from csifeed.errors import CsifeedError
 from csifeed.schemes.base import Scheme
 from csifeed.studies.reconstruction import Reconstruction
-from csifeed.studies.results import PERFECT_CSI, Place, Results
+from csifeed.studies.results import PERFECT_CSI, Place, Results, check_points
 from csifeed.studies.scoring import Condition, Precoder, score
-from csifeed.studies.summary import Scored, summarize
+from csifeed.studies.summary import summarize
 
 Source = Scheme | Reconstruction
 
 
+@checked
 def evaluate(
-    schemes: Source | Sequence[Source] | Mapping[str, Source],
+    schemes: Annotated[Source | Iterable[Source] | Mapping[str, Source], SkipValidation],
     test: Channels,
     *,
     users: int | Sequence[int] | None = None,
@@ -40,18 +44,25 @@ def evaluate(
     defaults to each scheme's own rates, and a scheme with one rate always uses it. A mapping gives
     the labels. Channels that a model was trained on are refused unless `allow_trained`.
     """
-    if not isinstance(test, Channels):
-        raise CsifeedError("evaluate takes Channels; wrap an array as cf.Channels(h, array=...)")
     sources = _labelled(schemes)
+    axes = [_values(snr_db), _values(users), _values(bits), _values(precoder if users else None)]
+    if not (sources and len(test) and all(axes)):
+        raise CsifeedError("there is nothing to score: the schemes, channels or a sweep are empty")
+    check_points(len(sources) * math.prod(map(len, axes)))
     models = [source for source in sources.values() if isinstance(source, Scheme)]
     test = prepared(test, models, allow_trained)
     device = models[0].device if models else torch.device("cpu")
     options = {"groups": groups, "subband": subband, "perfect_observation": perfect_observation}
 
-    def scored(place: Place, source: Source | None, precoder: Precoder | None) -> Scored:
-        given = {"bits": place.bits, "snr_db": place.snr_db, "users": place.users, "seed": seed}
-        condition = Condition.parse({**given, **options, "precoder": precoder}, "evaluate")
-        return place, [score(source, test, condition, device)]
+    def scored(
+        place: Place, source: Source | None, precoder: Precoder | None
+    ) -> tuple[Place, Source | None, Condition]:
+        given = {"bits": place.budget, "snr_db": place.snr_db, "users": place.users, "seed": seed}
+        return (
+            place,
+            source,
+            Condition.parse({**given, **options, "precoder": precoder}, "evaluate"),
+        )
 
     points = []
     for snr, count in product(_values(snr_db), _values(users)):
@@ -64,12 +75,18 @@ def evaluate(
                 )
         if count is not None:
             points.append(scored(place, None, "wmmse"))
-    return summarize(points, test, device, title="Evaluation", seeds=[seed])
+    # Every condition has been checked before the first is scored.
+    scores = [(place, [score(source, test, given, device)]) for place, source, given in points]
+    warnings = [text for model in models for text in model.training_data.warnings]
+    return summarize(
+        scores, test, device, training_warnings=warnings, title="Evaluation", seeds=[seed]
+    )
 
 
 def prepared(test: Channels, models: Sequence[Scheme], allow_trained: bool) -> Channels:
     """`test` on the models' scale, once it is known to suit them all."""
     for model in models:
+        model.on_scale(test)
         test = test.scaled_like(model.layout)
     scales = {
         m.layout.scale for m in models if "simulated" not in (m.layout.origin, test.layout.origin)
@@ -88,15 +105,20 @@ def prepared(test: Channels, models: Sequence[Scheme], allow_trained: bool) -> C
 
 def describe(place: Place, source: Source, bits: int) -> Place:
     if isinstance(source, Reconstruction):
-        return place.replace(bits=bits, bits_verified=False)
+        return place.replace(bits=bits, budget=bits, bits_verified=False)
     return place.replace(
-        scheme=source.name, bits=bits, pilots=source.pilots, cost=source.cost(bits)
+        scheme=source.name,
+        bits=source.used_bits(bits),
+        budget=bits,
+        pilots=source.pilots,
+        cost=source.cost(bits),
     )
 
 
 def shown_rates(rates: Sequence[int]) -> Sequence[int]:
     """A model that serves every budget is scored at the powers of two."""
-    return rates if len(rates) <= 32 else [r for r in rates if r.bit_count() == 1] or rates[:1]
+    every_budget = len(rates) > 32 and rates[-1] - rates[0] == len(rates) - 1
+    return rates if not every_budget else [r for r in rates if r.bit_count() == 1] or rates[:1]
 
 
 def _rates(source: Source, bits: int | Sequence[int] | None) -> Sequence[int]:
@@ -112,13 +134,16 @@ def _values(value: Any) -> list[Any]:
 
 
 def _labelled(schemes: Source | Iterable[Source] | Mapping[str, Source]) -> dict[str, Source]:
-    if isinstance(schemes, Mapping):
-        return dict(schemes)
-    seen: Counter[str] = Counter()
-    labelled = {}
-    for source in schemes if isinstance(schemes, Iterable) else [schemes]:
+    given = schemes.values() if isinstance(schemes, Mapping) else schemes
+    sources = list(given) if isinstance(given, Iterable) else [given]
+    for source in sources:
         if not isinstance(source, Source):
             raise CsifeedError(f"evaluate takes schemes and reconstructions, not {source!r:.60}")
+    if isinstance(schemes, Mapping):
+        return dict(zip(map(str, schemes), sources, strict=True))
+    seen: Counter[str] = Counter()
+    labelled = {}
+    for source in sources:
         seen[source.label] += 1
         labelled[source.label + (f" #{seen[source.label]}" if seen[source.label] > 1 else "")] = (
             source

@@ -1,6 +1,7 @@
 """A study as independent jobs: each fits one model, and scores it at all its points."""
 
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from csifeed.schemes.factory import configure, fit_scheme, load_scheme
 from csifeed.studies.cache import Cache, code_of, key_of
 from csifeed.studies.data import StudyData
 from csifeed.studies.evaluation import describe, prepared, shown_rates
-from csifeed.studies.results import PERFECT_CSI, Failure, Place
+from csifeed.studies.results import PERFECT_CSI, Failure, Place, check_points
 from csifeed.studies.scoring import Condition, Precoder, Score, score
 from csifeed.studies.study_file import Entry, Link, Study, Sweep, Training
 from csifeed.training.budget import Budget, usable_device
@@ -48,7 +49,12 @@ Outcome = list[tuple[Place, Score]] | Failure
 
 def plan(study: Study) -> list[Job]:
     """All jobs, with every scheme's name and settings checked."""
-    jobs = [job for entry in study.schemes for job in _entry_jobs(entry, study)]
+    sweep, jobs, points = study.sweep, [], 0
+    conditions = math.prod(len(_or_none(axis)) for axis in (sweep.snr_db, sweep.users, sweep.array))
+    for job in (job for entry in study.schemes for job in _entry_jobs(entry, study)):
+        lengths = _or_none((job.settings or {})["bits"])
+        check_points(points := points + conditions * len(job.precoders) * len(lengths))
+        jobs.append(job)
     _check_labels(jobs)
     if study.sweep.users:
         jobs += [Job(PERFECT_CSI, seed, study.sweep, study.link) for seed in study.sweep.seeds]
@@ -81,13 +87,25 @@ def _check_labels(jobs: list[Job]) -> None:
 
 
 def _entry_jobs(entry: Entry, study: Study) -> Iterator[Job]:
-    sweep = study.sweep
     has_budget = entry.minutes is not None or entry.steps is not None
     training = Training(minutes=entry.minutes, steps=entry.steps) if has_budget else study.training
-    variants = [dict(zip(entry.vary, v, strict=True)) for v in product(*entry.vary.values())]
+    for values in product(*entry.vary.values()):
+        variant = dict(zip(entry.vary, values, strict=True))
+        # A varied length or pilot count takes the place of the entry's own.
+        axes = {key: value for key, value in variant.items() if key in ("bits", "pilots")}
+        own_axes = Entry.parse({"bits": entry.bits, "pilots": entry.pilots, **axes}, "vary")
+        varied = entry.replace(bits=own_axes.bits, pilots=own_axes.pilots)
+        yield from _variant_jobs(varied, variant, study, training)
+
+
+def _variant_jobs(
+    entry: Entry, variant: dict[str, Any], study: Study, training: Training
+) -> Iterator[Job]:
+    sweep = study.sweep
+    own = {**(entry.model_extra or {}), **variant}
+    own = {key: value for key, value in own.items() if key not in ("bits", "pilots")}
     counts = [None if n == "all" else n for n in ([entry.pilots] if entry.pilots else sweep.pilots)]
-    for variant, pilots in product(variants, _or_none(counts)):
-        own = {**(entry.model_extra or {}), **variant}
+    for pilots in _or_none(counts):
         family, parsed = configure(entry.name, {**own, "pilots": pilots})
         swept = {
             "bits": sweep.bits and not entry.bits and not parsed.fix_length,
@@ -176,7 +194,9 @@ def _scores(
     sweep = job.sweep
     for array in _or_none(sweep.array):
         model, test = _on_array(whole, all_antennas, array)
-        rates = shown_rates(model.rates) if model else [None]
+        rates: Sequence[int | None] = [None]
+        if model is not None:
+            rates = model.rates if (job.settings or {})["bits"] else shown_rates(model.rates)
         for snr_db, users, bits, precoder in product(
             _or_none(sweep.snr_db), _or_none(sweep.users), rates, job.precoders
         ):

@@ -2,7 +2,7 @@
 
 import io
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import matplotlib
@@ -46,6 +46,15 @@ def write_results(results: Results, folder: Path, force: bool, data: Channels | 
     for stale in set(_plots_in(folder)) - contents.keys():
         stale.unlink()
     return folder / PAGE
+
+
+def remove_results(folder: Path) -> None:
+    """Remove our own files, and the folder if it then is empty."""
+    for path in (*(folder / name for name in FILES), *_plots_in(folder)):
+        path.unlink(missing_ok=True)
+    for path in (folder / "plots", folder):
+        with suppress(OSError):
+            path.rmdir()
 
 
 def rendered(figure: Figure, kind: str) -> bytes:

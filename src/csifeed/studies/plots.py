@@ -181,11 +181,11 @@ def _cost_figure(results: Results, points: list[Point]) -> Figure:
     """Quality against the terminal's work, at the report length that most lines have."""
     condition = {axis: value for axis, value in points[0].sweep.items() if axis != "bits"}
     points = [p for p in points if p.meets(condition)]
-    lengths = [p.bits for p in points]
+    lengths = [p.budget for p in points]
     bits = max(sorted(lengths, key=lambda b: abs(np.log((b or 1) / 512))), key=lengths.count)
     figure = Figure(layout="constrained")
     plot, handles = figure.subplots(), {}
-    for point in (p for p in points if p.bits == bits):
+    for point in (p for p in points if p.budget == bits):
         assert point.cost is not None
         style: dict[str, Any] = _style(results, point) | {"linestyle": ""}
         x = [point.cost.terminal_multiply_adds]

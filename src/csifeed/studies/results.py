@@ -4,15 +4,18 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from csifeed.arguments import checked
 from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
-from csifeed.errors import CsifeedError, Record
+from csifeed.errors import CsifeedError, Record, unknown
 from csifeed.schemes.base import Cost
 from csifeed.storage.atomic import PathLike
 from csifeed.storage.formats import RESULTS
 from csifeed.studies.intervals import Estimate
 
 PERFECT_CSI = "perfect CSI"
+WARNING = "Warning: "
+MOST_POINTS = 2000
 
 
 class Metric(NamedTuple):
@@ -44,6 +47,11 @@ CAPTIONS = {
 }
 
 
+def check_points(count: int) -> None:
+    if count > MOST_POINTS:
+        raise CsifeedError(f"the sweep has {count:,} points or more; the limit is {MOST_POINTS:,}")
+
+
 def caption(sweep: dict[str, Any]) -> str:
     return ", ".join(text.format(sweep[axis]) for axis, text in CAPTIONS.items() if axis in sweep)
 
@@ -54,7 +62,8 @@ class Place(Record):
     label: str
     scheme: str | None = None  # None for perfect CSI and for estimates made elsewhere
     precoder: str | None = None
-    bits: int | None = None
+    bits: int | None = None  # the report's own length
+    budget: int | None = None  # the length that was asked for, to which a report is padded
     bits_verified: bool = True
     pilots: int | None = None
     snr_db: float | None = None
@@ -108,14 +117,22 @@ class Results(Record):
         """The share of the perfect-CSI sum-rate that the study asks for."""
         return (self.study or {}).get("target_percent")
 
+    @property
+    def warnings(self) -> list[str]:
+        """The doubts about the data, which are among the notes."""
+        return [note for note in self.notes if note.startswith(WARNING)]
+
     def select(self, **wanted: Any) -> list[Point]:
         """The points with these values, such as `label="dft", snr_db=15`."""
+        for key in wanted.keys() - {*Point.model_fields, "line", "is_reference"}:
+            raise unknown("key", key, Point.model_fields)
         return [p for p in self.points if all(getattr(p, k) == v for k, v in wanted.items())]
 
     def to_json(self, indent: int | None = 1) -> str:
         return json.dumps(RESULTS.stamp(self.model_dump(mode="json")), indent=indent)
 
     @classmethod
+    @checked
     def load(cls, path: PathLike) -> Self:
         """Read `results.json`, or the one in a folder."""
         path = Path(path) / "results.json" if Path(path).is_dir() else Path(path)
@@ -125,6 +142,7 @@ class Results(Record):
             raise CsifeedError(f"cannot read results from {path}: {error}") from error
         return cls.parse(RESULTS.open(stamped, path), str(path))
 
+    @checked
     def save(self, folder: PathLike, force: bool = False, data: Channels | None = None) -> Path:
         """Write JSON, CSV, LaTeX, PDF plots and the HTML page; return the page's path.
 

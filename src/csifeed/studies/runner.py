@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from csifeed.arguments import checked
 from csifeed.errors import CsifeedError
 from csifeed.storage.atomic import PathLike
 from csifeed.studies.cache import Cache
 from csifeed.studies.data import prepare
+from csifeed.studies.feasibility import check_feasible
 from csifeed.studies.jobs import Job, Outcome, baseline_label, plan, run_job
-from csifeed.studies.output import check_output
+from csifeed.studies.output import check_output, remove_results
 from csifeed.studies.results import Failure, Results
 from csifeed.studies.study_file import read_study
 from csifeed.studies.summary import Scored, summarize
@@ -18,7 +21,10 @@ from csifeed.training.budget import usable_device
 
 log = logging.getLogger(__name__)
 
+INCOMPLETE = "incomplete"
 
+
+@checked
 def run_study(
     path: PathLike,
     out: PathLike = "results",
@@ -34,22 +40,26 @@ def run_study(
 
     Data sets, models and scores are kept in `cache` (by default `out/cache`), so a second run does
     only what is missing. A job that fails is listed in `Results.failures`, and the rest go on.
+    Such a run replaces no better results: it goes to `out/incomplete`.
     Results of a different study in `out` are replaced only with `force`. `test` names a file to
     score in place of the study's own test channels.
     """
     path, out = Path(path), Path(out)
     study = read_study(path, full)
-    if test is not None:
-        study = study.scored_on(Path(test).absolute())
     description = study.model_dump(mode="json", exclude={"full"}, exclude_defaults=True)
+    other_test = None if test is None else Path(test).absolute()
+    if other_test is not None:
+        description["scored_on"] = str(test)
     force = force or _holds_run_of(out, description)
     check_output(out, force)
     jobs = plan(study)
+    plan(read_study(path, not full))  # a mistake under [full] should not wait for the long run
     baseline = baseline_label(study, jobs)
     hardware = usable_device("cpu" if scheduler else device)
     store = Cache(Path(cache or out / "cache").resolve())
-    data = prepare(study.data, path.parent, store)
-    scored_on = data.open()[2]
+    data = prepare(study.data, path.parent, store, other_test)
+    training, _, scored_on = data.open()
+    check_feasible(study, jobs, training, scored_on)
     run = partial(run_job, data=data, cache=store, device=device)
     outcomes = _on_cluster(run, jobs, scheduler) if scheduler else _here(run, jobs)
     scored, failures = _collect(jobs, outcomes, len(study.sweep.seeds))
@@ -59,14 +69,26 @@ def run_study(
         hardware,
         baseline,
         study.metric,
+        training.warnings,
         title=study.title,
         description=study.description,
         failures=failures,
         seeds=study.sweep.seeds,
         study=description,
     )
-    results.save(out, force, scored_on)
+    folder = folder_for(results, out)
+    results.save(folder, force or folder != out, scored_on)
+    if folder == out:
+        remove_results(out / INCOMPLETE)
     return results
+
+
+def folder_for(results: Results, out: Path) -> Path:
+    """`out`, unless these results lack something and it holds some that are more complete."""
+    with suppress(CsifeedError):
+        if results.failures and len(Results.load(out).failures) < len(results.failures):
+            return out / INCOMPLETE
+    return out
 
 
 def _holds_run_of(out: Path, description: dict) -> bool:
@@ -114,5 +136,6 @@ def _collect(
         # A point that lacks a seed would not be paired with the others.
         if len(done) == seeds:
             for by_seed in zip(*done, strict=True):
-                scored.append((by_seed[0][0], [score for _, score in by_seed]))
+                longest = max((place for place, _ in by_seed), key=lambda p: p.bits or 0)
+                scored.append((longest, [score for _, score in by_seed]))
     return scored, failures

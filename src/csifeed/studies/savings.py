@@ -31,10 +31,19 @@ def savings(results: Results) -> list[Saving]:
     if not points or (results.study is not None and "baseline" not in results.study):
         return []
     label = results.study["baseline"] if results.study else points[0].label
-    baseline = next((p.line for p in points if p.label == label), None)
+    named = [p for p in points if p.label == label] or [p for p in points if p.scheme == label]
+    baseline = named[0].line if named else None
+    # Several budgets may come to one setting of a codebook.
+    targets = {
+        (p.bits, p.pilots, p.users, p.snr_db, p.array): p for p in points if p.line == baseline
+    }
     found = []
-    for target in (p for p in points if p.line == baseline):
+    for target in targets.values():
         condition = {axis: value for axis, value in target.sweep.items() if axis != "bits"}
+        quality = sign * target.metrics[metric].mean
+        shorter = (p for p in targets.values() if (p.bits or 0) < (target.bits or 0))
+        if any(p.meets(condition) and sign * p.metrics[metric].mean >= quality for p in shorter):
+            continue  # nobody would use this setting, so a saving against it would flatter
         for line in dict.fromkeys(p.line for p in points if p.line != baseline):
             curve = sorted(
                 (p.bits, sign * p.metrics[metric].mean)
@@ -42,9 +51,7 @@ def savings(results: Results) -> list[Saving]:
                 if p.line == line and p.meets(condition)
             )
             if len({bits for bits, _ in curve}) > 1:
-                found.append(
-                    _reach(target, line, np.array(curve), sign * target.metrics[metric].mean)
-                )
+                found.append(_reach(target, line, np.array(curve), quality))
     # A curve that starts past the target's length and above it tells nothing.
     return [saving for saving in found if not (saving.at_most and (saving.fraction or 0) <= 0)]
 

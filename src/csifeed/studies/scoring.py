@@ -13,11 +13,11 @@ from csifeed.belief import Belief
 from csifeed.channels.dataset import Channels
 from csifeed.errors import CsifeedError, Record
 from csifeed.estimation.pilots import noise_variance
-from csifeed.metrics import error_ratios, squared_cosines, sum_rate
+from csifeed.metrics import error_ratios, mean_cosines, sum_rate
 from csifeed.schemes.base import Scheme
 from csifeed.schemes.report_file import ReportFile
 from csifeed.studies.reconstruction import Reconstruction
-from csifeed.studies.sampling import deal_blocks, draw_groups
+from csifeed.studies.sampling import MOST_GROUPS, deal_blocks, draw_groups
 from csifeed.tensors import rows_per_batch
 
 Precoder = Literal["mrt", "zf", "rzf", "wmmse", "stochastic_wmmse", "statistical_wmmse"]
@@ -32,7 +32,7 @@ class Condition(Record):
     users: PositiveInt | None = None
     precoder: Precoder | None = None  # by default robust if the belief has a covariance
     seed: int = 0
-    groups: PositiveInt = 500
+    groups: int = Field(500, ge=1, le=MOST_GROUPS)
     subband: PositiveInt | None = None
     perfect_observation: bool = False
 
@@ -45,7 +45,7 @@ class Condition(Record):
 
 class Score(Record):
     precoder: Precoder | None
-    block_sizes: list[int]
+    block_sizes: dict[str, list[int]]
     block_means: dict[str, list[float]]
 
 
@@ -56,17 +56,22 @@ def score(
     device: torch.device,
 ) -> Score:
     """Score a scheme, estimates made elsewhere or, for None, perfect CSI."""
-    blocks = deal_blocks(len(test), condition.users or 1)
+    user_blocks = deal_blocks(len(test), condition.users or 1, test.groups)
+    # With few labels, blocks that hold enough users would be too few for the other metrics.
+    blocks = user_blocks if test.groups is None else deal_blocks(len(test), 1, test.groups)
     believe, per_channel = _run_feedback(source, test, condition)
     means = {
         name: [values[rows].double().mean().item() for rows in blocks]
         for name, values in per_channel.items()
     }
+    sizes = {name: [len(rows) for rows in blocks] for name in means}
     precoder = None
     if condition.users is not None:
         robust = believe(torch.arange(1)).has_covariance
         precoder = condition.precoder or ("statistical_wmmse" if robust else "wmmse")
-        groups = draw_groups(blocks, condition.users, condition.groups, condition.seed)
+        groups = draw_groups(
+            user_blocks, condition.users, condition.groups, condition.seed, test.groups
+        )
         antennas, subcarriers = test.layout.shape
         size = rows_per_batch(condition.users * antennas * max(antennas, subcarriers), 2**22)
         members = torch.cat(groups)
@@ -76,9 +81,10 @@ def score(
             found.copy_(_group_rates(belief, test, rows, precoder, condition, device))
         parts = rates.split([len(part) for part in groups])
         means = {"sum_rate": [part.mean().item() for part in parts], **means}
-    if not torch.tensor(list(means.values())).isfinite().all():
+        sizes["sum_rate"] = [len(rows) for rows in user_blocks]
+    if not all(torch.tensor(values).isfinite().all() for values in means.values()):
         raise CsifeedError("the estimates hold NaN or infinite values")
-    return Score(precoder=precoder, block_sizes=[len(rows) for rows in blocks], block_means=means)
+    return Score(precoder=precoder, block_sizes=sizes, block_means=means)
 
 
 def _run_feedback(
@@ -87,12 +93,13 @@ def _run_feedback(
     """The base station's belief as a function of test rows, and each channel's metrics."""
     if source is None:
         return lambda rows: Belief(test.read(rows)), {}
-    snr_db = None if condition.perfect_observation else condition.snr_db
+    eigenvectors = test.kind == "eigenvector"
+    snr_db = None if condition.perfect_observation or eigenvectors else condition.snr_db
     if isinstance(source, Reconstruction):
-        estimates = source.checked(test)
+        estimates = source.estimates(test)
 
         def believe(rows: Tensor) -> Belief:
-            return Belief(estimates[rows], up_to=source.up_to)
+            return Belief(estimates[rows], up_to="subband-scale" if eigenvectors else source.up_to)
     else:
         # Only the reports are kept, so memory does not grow with the size of a channel.
         file = ReportFile.of(source, source.reports(test, condition.bits, snr_db, condition.seed))
@@ -105,21 +112,28 @@ def _run_feedback(
     for rows in torch.arange(len(test)).split(rows_per_batch(test.layout.entries)):
         h = test.read(rows)
         window = source.truncate(h) if isinstance(source, Scheme) else None
-        for name, values in _channel_metrics(h, believe(rows), window).items():
+        for name, values in _channel_metrics(h, believe(rows), window, test.layout.active).items():
             metrics[name][rows] = values
     return believe, metrics
 
 
-def _channel_metrics(h: Tensor, belief: Belief, window: Tensor | None) -> dict[str, Tensor]:
+def _channel_metrics(
+    h: Tensor, belief: Belief, window: Tensor | None, active: list[int]
+) -> dict[str, Tensor]:
     """Names that end in `_db` hold ratios here, and become decibels after averaging."""
     mean, metrics = belief.mean.cpu(), {}
+    if len(active) < h.shape[2]:
+        h, mean, window = (
+            h[..., active],
+            mean[..., active],
+            None if window is None else window[..., active],
+        )
     if belief.up_to == "nothing":
         metrics["nmse_db"] = error_ratios(h, mean)
         if window is not None:
             metrics["truncated_nmse_db"] = error_ratios(window.cpu(), mean)
             metrics["truncation_floor_db"] = error_ratios(h, window)
-    squared = squared_cosines(h, mean)
-    return metrics | {"sgcs": squared.mean(1), "cosine": squared.sqrt().mean(1)}
+    return metrics | dict(zip(("sgcs", "cosine"), mean_cosines(h, mean), strict=True))
 
 
 def _group_rates(
@@ -135,8 +149,10 @@ def _group_rates(
     noise = noise_variance(condition.snr_db)
     h = test.read(rows.flatten()).to(device).unflatten(0, rows.shape).movedim(-1, 0)
     mean = belief.mean.to(device).unflatten(0, rows.shape).movedim(-1, 0)
-    width = condition.subband or -(-len(h) // MOST_SUBBANDS)
-    centres = [int(part[len(part) // 2]) for part in torch.arange(len(h)).split(width)]
+    active = torch.tensor(test.layout.active)
+    width = condition.subband or -(-len(active) // MOST_SUBBANDS)
+    _, subband_of, sizes = (active // width).unique(return_inverse=True, return_counts=True)
+    centres = [int(part[len(part) // 2]) for part in active.split(sizes.tolist())]
     solver = getattr(precoding, precoder)
     if precoder in ("stochastic_wmmse", "statistical_wmmse"):
         seed = {"seed": condition.seed} if precoder == "stochastic_wmmse" else {}
@@ -145,4 +161,4 @@ def _group_rates(
         v = torch.stack([solver(mean[f], covariance, noise, **seed) for f, covariance in pairs])
     else:
         v = solver(mean[centres], noise)
-    return sum_rate(h, v.repeat_interleave(width, 0)[: len(h)], noise).mean(0).cpu()
+    return sum_rate(h[active], v[subband_of], noise).mean(0).cpu()

@@ -17,8 +17,11 @@ from pydantic import (
 )
 
 from csifeed.array import Array
+from csifeed.channels.description import Description
+from csifeed.channels.presets import scenario, site
 from csifeed.errors import CsifeedError, Record, unknown
 from csifeed.studies.results import METRICS
+from csifeed.studies.sampling import MOST_GROUPS
 from csifeed.studies.scoring import Precoder
 
 T = TypeVar("T")
@@ -26,7 +29,7 @@ T = TypeVar("T")
 Values = Annotated[
     list[T],
     BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
-    AfterValidator(lambda values: list(dict.fromkeys(values))),
+    AfterValidator(lambda values: list({str(value): value for value in values}.values())),
 ]
 Pilots = PositiveInt | Literal["all"]
 
@@ -42,6 +45,15 @@ class Source(Record):
     def _one_origin(self) -> Self:
         if (self.preset is None) == (self.path is None):
             raise ValueError("give either preset or path")
+        options = dict(self.model_extra or {})
+        if self.preset is None:
+            Description.parse({key: v for key, v in options.items() if key != "like"}, "")
+            return self
+        settings = {key: value for key, value in options.items() if key not in ("samples", "seed")}
+        if self.preset == "rt":
+            site(**settings)
+        else:
+            scenario(self.preset, **settings)
         return self
 
 
@@ -96,11 +108,11 @@ class Entry(Training):
     precoders: Values[Precoder] = Field([], validation_alias=AliasChoices("precoders", "precoder"))
     bits: Values[PositiveInt] = []
     pilots: Pilots | None = None
-    vary: dict[str, Values[Any]] = {}
+    vary: dict[str, Annotated[Values[Any], Field(min_length=1)]] = {}
 
 
 class Sweep(Record):
-    snr_db: Values[float] = []
+    snr_db: Values[Annotated[float, Field(ge=-150, le=150)]] = []
     pilots: Values[Pilots] = []
     users: Values[PositiveInt] = []
     bits: Values[PositiveInt] = []
@@ -109,7 +121,7 @@ class Sweep(Record):
 
 
 class Link(Record):
-    groups: PositiveInt = 500
+    groups: int = Field(500, ge=1, le=MOST_GROUPS)
     subband: PositiveInt | None = None
     perfect_observation: bool = False
 
@@ -153,13 +165,11 @@ class Study(Record):
             raise ValueError("sweep.users needs sweep.snr_db")
         if not self.sweep.users and any(entry.precoders for entry in self.schemes):
             raise ValueError("precoders need sweep.users")
+        if not self.sweep.users and self.metric in ("sum_rate", "percent_of_perfect"):
+            raise ValueError(f"the metric {self.metric} needs sweep.users")
         if not self.sweep.users and self.target_percent:
             raise ValueError("target_percent needs sweep.users")
         return self
-
-    def scored_on(self, test: Path) -> Self:
-        data = Data(train=self.data.train or self.data.source, test=Source(path=test))
-        return self.replace(data=data)
 
 
 def read_study(path: Path, full: bool = False) -> Study:
@@ -173,9 +183,13 @@ def read_study(path: Path, full: bool = False) -> Study:
     except tomllib.TOMLDecodeError as error:
         raise CsifeedError(f"{path} is not valid TOML: {error}") from error
     study = Study.parse(values, str(path))
-    if not full:
-        return study
-    return Study.parse(_merged(values, study.full), f"{path} [full]")
+    changes = study.full.get("schemes", {})
+    names = [entry.name for entry in study.schemes if entry.name]
+    for name in changes if isinstance(changes, dict) else ():
+        if name not in names:
+            raise CsifeedError(f"{path} [full]: {unknown('scheme', name, dict.fromkeys(names))}")
+    in_full = Study.parse(_merged(values, study.full), f"{path} [full]")
+    return in_full if full else study
 
 
 def _merged(base: Any, changes: Any) -> Any:

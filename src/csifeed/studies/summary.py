@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from itertools import product
 from typing import Any
@@ -12,7 +12,7 @@ import torch
 
 from csifeed.channels.dataset import Channels
 from csifeed.studies.intervals import Statistic
-from csifeed.studies.results import Place, Point, Results
+from csifeed.studies.results import WARNING, Place, Point, Results
 from csifeed.studies.scoring import Score
 
 Scored = tuple[Place, Sequence[Score]]  # one score for each seed
@@ -26,14 +26,16 @@ def summarize(
     device: torch.device,
     baseline: str | None = None,
     metric: str | None = None,
+    training_warnings: Iterable[str] = (),
     **fields: Any,
 ) -> Results:
     """Differences are taken against the line labelled `baseline`, by default the first."""
     statistics = [_statistics(scores) for _, scores in scored]
     places = [place.replace(precoder=scores[0].precoder) for place, scores in scored]
     baseline = baseline or next((p.label for p in places if not p.is_reference), None)
-    for (place, own), (reference, whole) in product(zip(places, statistics, strict=True), repeat=2):
-        paired = reference.is_reference and not place.is_reference and place.meets(reference.sweep)
+    pairs = list(zip(places, statistics, strict=True))
+    for (place, own), (reference, whole) in product(pairs, [p for p in pairs if p[0].is_reference]):
+        paired = not place.is_reference and place.meets(reference.sweep)
         if paired and whole["sum_rate"].by_seed.all():  # far below the noise a rate rounds to zero
             own["percent_of_perfect"] = own["sum_rate"].percent_of(whole["sum_rate"])
     points = []
@@ -48,12 +50,17 @@ def summarize(
                 differences={n: (own[n] - other[n]).estimate() for n in own if n in other},
             )
         )
+    warnings = [*test.warnings]
+    warnings += [f"in the training data, {w}" for w in training_warnings if w not in warnings]
+    if metric is not None and points and not any(metric in point.metrics for point in points):
+        warnings.append(f"no scheme here has the metric {metric}, so another one leads")
+        metric = None
     return Results(
         layout=test.layout,
         test_channels=len(test),
         metric=metric or _leading_metric(points),
         points=points,
-        notes=_notes(points, test),
+        notes=[f"{WARNING}{text}." for text in dict.fromkeys(warnings)] + _notes(points, test),
         environment=environment(device),
         **fields,
     )
@@ -71,9 +78,12 @@ def environment(device: torch.device) -> dict[str, str]:
 
 
 def _statistics(scores: Sequence[Score]) -> dict[str, Statistic]:
-    sizes = np.array(scores[0].block_sizes)
     return {
-        name: Statistic.of(np.array([s.block_means[name] for s in scores]), sizes, "_db" in name)
+        name: Statistic.of(
+            np.array([s.block_means[name] for s in scores]),
+            np.array(scores[0].block_sizes[name]),
+            "_db" in name,
+        )
         for name in scores[0].block_means
     }
 
@@ -85,7 +95,7 @@ def _partner(place: Place, places: list[Place], baseline: str | None) -> int | N
         return None
     candidates = [i for i, p in enumerate(places) if p.line == line and p.meets(place.sweep)]
     if len(candidates) > 1:
-        candidates = [i for i in candidates if places[i].bits == place.bits]
+        candidates = [i for i in candidates if places[i].budget == place.budget]
     return candidates[0] if len(candidates) == 1 else None
 
 
@@ -103,6 +113,18 @@ def _notes(points: list[Point], test: Channels) -> list[str]:
     notes = [f"Channels are scaled to mean power 1 {scaling[test.normalize]}."]
     if test.layout.origin == "simulated":
         notes.append("The channels are simulated.")
+    if test.layout.nulls:
+        notes.append(f"{len(test.layout.nulls)} null subcarriers count in no metric.")
+    if test.groups is not None:
+        notes.append(
+            f"Intervals are over the test set's {len(test.groups.unique())} groups of rows."
+        )
+    if any(e.low is None for point in points for e in point.metrics.values()):
+        notes.append(
+            "A figure without an interval has too few independent test channels or groups."
+        )
+    if test.kind == "eigenvector" and any(point.snr_db is not None for point in points):
+        notes.append("Eigenvectors are observed without noise; the SNR is the link's only.")
     if any("sum_rate" in point.metrics for point in points):
         notes.append("Sum-rate is a Shannon rate with one layer per user, not system throughput.")
         if test.kind == "eigenvector":

@@ -58,9 +58,14 @@ class Budget:
 
 
 def usable_device(name: str | torch.device) -> torch.device:
+    if str(name).partition(":")[0] in ("mps", "meta"):
+        raise CsifeedError(
+            f"device {str(name)!r} is not supported: csifeed needs complex double precision; use "
+            "cpu or cuda"
+        )
     try:
         torch.zeros(1, device=name)
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, ImportError) as error:
         reason = str(error).splitlines()[0]
         raise CsifeedError(f"device {str(name)!r} is not usable: {reason}") from error
     return torch.device(name)

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from csifeed.errors import CsifeedError
 from csifeed.storage.formats import CHECKPOINT
 from csifeed.storage.tensor_file import read_tensors, write_tensors
 
@@ -53,7 +54,10 @@ class Checkpoint:
     def restore(self, state: FitState) -> bool:
         if self._path is None or not self._path.exists():
             return False
-        header, tensors = read_tensors(self._path, CHECKPOINT)
+        try:
+            header, tensors = read_tensors(self._path, CHECKPOINT)
+        except CsifeedError:  # a damaged one only costs the stage's progress
+            return False
         sections: dict[str, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():
             section, name = key.split("/", 1)

@@ -156,7 +156,8 @@ class SceNet(CodewordScheme):
             other = type(self)(layout, self.settings.replace(bits=()))
         other.codec = self.codec
         other.quantizers = self.quantizers
-        other.trained_on = self.trained_on
+        other.gain = self.gain
+        other.trained_on, other.training_data = self.trained_on, self.training_data
         return other.to(self.device).eval()
 
 

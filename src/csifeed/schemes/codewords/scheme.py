@@ -5,12 +5,13 @@ from abc import abstractmethod
 from typing import Any, ClassVar, Literal, Self
 
 import torch
-from pydantic import field_validator
+from pydantic import Field, field_validator
 from torch import Tensor, nn
 
 from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
 from csifeed.coding.bitfields import FLOAT_BITS
+from csifeed.coding.gain import GainQuantizer, gain_bits
 from csifeed.coding.trained_quantizer import TrainedQuantizer
 from csifeed.schemes.base import Cost, Settings, largest_fitting
 from csifeed.schemes.codewords.codec import Codec
@@ -24,9 +25,13 @@ from csifeed.tensors import TINY, rows_per_batch
 from csifeed.training.budget import Budget
 from csifeed.training.loop import Recipe
 
+# Fading and the elements' pattern spread the gains by less, and a network copes with that.
+PATH_LOSS_DEVIATION_DB = 6.0
+
 
 class ValueSettings(WindowSettings):
     value_bits: int | None = None  # 32 sends floats
+    gain_bits: int | None = Field(None, ge=0, le=8)  # for the level; by default the data decides
 
     @field_validator("value_bits")
     @classmethod
@@ -67,9 +72,8 @@ class CodewordScheme(NeuralScheme):
         )
         orders = arrangements(layout.array, self.window.taps) if settings.swapping else None
         self.register_buffer("orders", orders, persistent=False)
-        self.sizes = [
-            math.prod(s) * settings.value_bits + SWAP_BITS * settings.swapping for s in self.shapes
-        ]
+        self.gain = GainQuantizer(settings.gain_bits or 0)
+        self.sizes = [math.prod(s) * settings.value_bits + side_bits(settings) for s in self.shapes]
         self.settings = settings.replace(bits=settings.bits or tuple(sorted(self.sizes)))
 
     @abstractmethod
@@ -99,9 +103,16 @@ class CodewordScheme(NeuralScheme):
             if min(model.sizes) <= model.rates[0]:
                 break
         largest_fitting(model.sizes, model.rates[0], cls.name)
-        model.to(budget.device)
-        x = training.gather(lambda h: _images(model.window.taps_of(h)).cpu())
-        held_back = validation.gather(lambda h: _images(model.window.taps_of(h)).cpu(), limit=1000)
+        window = model.window.to(budget.device)
+        probe = window.taps_of(training.probe())
+        if settings.gain_bits is None and model.settings.value_bits != FLOAT_BITS:
+            model = model._with_gain_field(settings.bits, gain_bits(probe, PATH_LOSS_DEVIATION_DB))
+        model.to(budget.device).gain.fit(probe)
+
+        def images(h: Tensor) -> Tensor:
+            return _images(model.gain.split(window.taps_of(h))[1]).cpu()
+
+        x, held_back = training.gather(images), validation.gather(images, limit=1000)
         fit_codec(
             model.codec,
             model.quantizers,
@@ -114,6 +125,14 @@ class CodewordScheme(NeuralScheme):
             cls.name,
         )
         return model
+
+    def _with_gain_field(self, rates: tuple[int, ...], bits: int) -> Self:
+        """This network with the level sent apart, unless a rate would then lose its codeword."""
+        if not bits:
+            return self
+        other = type(self)(self.layout, self.settings.replace(bits=rates, gain_bits=bits))
+        fits = all(other.sizes[self._rate(rate)] <= rate for rate in rates)
+        return other if fits else self
 
     def _error(self, x: Tensor, estimate: Tensor) -> Tensor:
         """Each channel's truncated NMSE or, for eigenvectors, 1 - SGCS."""
@@ -128,10 +147,16 @@ class CodewordScheme(NeuralScheme):
 
     def widths(self, bits: int) -> list[int]:
         values = [self.settings.value_bits] * math.prod(self.shapes[self._rate(bits)])
-        return values + [SWAP_BITS] * self.settings.swapping
+        return (
+            values + [SWAP_BITS] * self.settings.swapping + [self.gain.bits] * bool(self.gain.bits)
+        )
 
     def terminal(self, observation: Tensor, bits: int) -> Tensor:
-        x, rate = _images(self.window.analyse(observation)), self._rate(bits)
+        level, shape = self.gain.split(self.window.analyse(observation))
+        symbols = self._best_arrangement(_images(shape), self._rate(bits))
+        return torch.cat([symbols, level.to(symbols.dtype)], 1) if self.gain.bits else symbols
+
+    def _best_arrangement(self, x: Tensor, rate: int) -> Tensor:
         if self.orders is None:
             return self._symbols(x, rate)
         found, errors = [], []
@@ -143,7 +168,8 @@ class CodewordScheme(NeuralScheme):
         return torch.stack(found, 1).gather(1, best.expand(-1, 1, found[0].shape[1]))[:, 0]
 
     def station(self, symbols: Tensor, bits: int) -> dict[str, Tensor]:
-        mean = self.window.synthesise(self._image(symbols, self._rate(bits)).permute(0, 2, 3, 1))
+        taps = self._image(symbols, self._rate(bits)).permute(0, 2, 3, 1)
+        mean = self.window.synthesise(self.gain.join(symbols[:, -1].long(), taps))
         if self.up_to != "nothing":  # all subbands of an eigenvector have the same norm
             mean = mean * (mean.square().sum(3, keepdim=True).mean(1, keepdim=True) + TINY).rsqrt()
         return {"mean": mean}
@@ -160,7 +186,11 @@ class CodewordScheme(NeuralScheme):
         x = self.codec.decode(code, rate, self.layout.array.antennas)
         if self.orders is None:
             return x
-        return x.flatten(1).gather(1, self.orders.argsort(1)[symbols[:, -1].long()]).view_as(x)
+        return (
+            x.flatten(1)
+            .gather(1, self.orders.argsort(1)[symbols[:, math.prod(shape)].long()])
+            .view_as(x)
+        )
 
     def truncate(self, h: Tensor) -> Tensor | None:
         return self.window.truncate(h)
@@ -195,7 +225,12 @@ def _images(taps: Tensor) -> Tensor:
     return taps.permute(0, 3, 1, 2).contiguous()
 
 
+def side_bits(settings: CodewordSettings) -> int:
+    """What a report holds beside its codeword."""
+    return SWAP_BITS * settings.swapping + (settings.gain_bits or 0)
+
+
 def values_within(settings: CodewordSettings) -> int:
     """How many values the one report length holds, for a network that can have any number."""
     assert settings.value_bits is not None
-    return max(1, (settings.bits[0] - SWAP_BITS * settings.swapping) // settings.value_bits)
+    return max(1, (settings.bits[0] - side_bits(settings)) // settings.value_bits)

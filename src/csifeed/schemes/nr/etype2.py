@@ -61,6 +61,9 @@ class EnhancedType2(Codebook):
         number = self.settings.combination[self.rates.index(bits)]
         return Format.of(self.layout.array, self.layout.subcarriers, number, self.settings.r)
 
+    def used_bits(self, bits: int) -> int:
+        return sum(self.format(bits).widths)
+
     def _bases(self) -> Tensor:
         """Bases `[q1 O2 + q2, N1 n2 + n1, port]`, with m = O n + q (clause 5.2.2.2.3)."""
         (o1, o2), array = oversampling(self.layout.array), self.layout.array

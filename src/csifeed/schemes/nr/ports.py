@@ -43,6 +43,7 @@ class Codebook(Scheme):
     """
 
     learns = False
+    level_tolerance_db = math.inf
     up_to = "subband-scale"
     beams: Tensor
 

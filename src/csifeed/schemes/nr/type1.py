@@ -50,6 +50,9 @@ class Type1(Codebook):
         largest_fitting([size], min(settings.bits, default=size), cls.name)
         return cls(layout, settings.replace(bits=settings.bits or (size,)))
 
+    def used_bits(self, bits: int) -> int:
+        return sum(field_widths(self.layout, self.settings.mode))
+
     def _beam_groups(self) -> Tensor:
         """Table 5.2.2.2.1-5: the beams `[i_{1,1}, i_{1,2}, i_2 // 4]`, as indices l N2 O2 + m."""
         across, down = self.beams.shape[:2]

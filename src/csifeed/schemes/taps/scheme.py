@@ -31,6 +31,7 @@ class TapSettings(Settings):
 class TapMixture(Scheme):
     name = "tap-mixture"
     settings_type = TapSettings
+    level_tolerance_db = 45.0  # a report states its own level
 
     def __init__(self, layout: Layout, settings: TapSettings) -> None:
         super().__init__(layout, settings)
