@@ -111,6 +111,14 @@ def test_the_contract_catches_a_scheme_that_leans_on_its_batch(small):
         check_contract(scheme, small("wide")[1])
 
 
+def test_the_contract_catches_a_decoder_that_ignores_the_report(small):
+    scheme = cf.train(small("wide")[0], "pca", bits=64)
+    decode = scheme._decode
+    scheme._decode = lambda report, snr: (0 * decode(report, snr)[0], None)
+    with pytest.raises(AssertionError, match="depend on the report"):
+        check_contract(scheme, small("wide")[1])
+
+
 def test_wrong_use_names_its_cause(trained):
     scheme, test = trained(7)
     observation = scheme.observe(test)

@@ -29,6 +29,15 @@ def test_golden_reports_decode_to_the_same_belief(model):
     np.testing.assert_allclose(belief.covariance(), expected[f"{model.stem}/covariance"], atol=2e-4)
 
 
+@pytest.mark.parametrize("model", sorted(GOLDEN.glob("*.safetensors")), ids=lambda path: path.stem)
+def test_golden_models_encode_as_well_as_they_did(model):
+    scheme, expected = cf.load_scheme(model), np.load(GOLDEN / "encoded.npz")
+    h, before = (expected[f"{model.stem}/{name}"] for name in ("h", "mean"))
+    mean = scheme.decode(scheme.encode(scheme.observe(h), scheme.rates[0])).mean
+    # An encoder may decide a close call the other way, or find a better report.
+    assert 1 - cf.sgcs(h, mean) < 1.1 * (1 - cf.sgcs(h, before))
+
+
 def test_every_scheme_has_a_golden_model():
     assert {cf.load_scheme(path).name for path in GOLDEN.glob("*.safetensors")} == set(BUILT_IN)
 

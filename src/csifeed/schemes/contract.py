@@ -31,6 +31,9 @@ def check_contract(scheme: Scheme, test: Channels) -> None:
         belief = scheme.decode(report, SNR_DB)
         assert belief.mean.shape == (len(report), *test.layout.shape), "the data's own grid"
         _check_sound(belief)
+        if bits == scheme.rates[-1]:
+            different = len(torch.view_as_real(belief.mean).flatten(1).unique(dim=0)) > 1
+            assert different, "the belief must depend on the report"
 
         alone = [scheme.encode(row[None], bits, SNR_DB) for row in observation]
         # Rounding may tip a value over a threshold, and always shows in a float's last bits.
