@@ -11,7 +11,7 @@ from benchmarks.timing import peak_megabytes, timed, timed_command
 
 # A process inherits its parent's peak memory, so the parent does no work itself.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload([__name__, "csifeed.studies.runner", "torch._dynamo"])
+_PROCESSES.set_forkserver_preload([__name__, "csifeed.studies.running.runner", "torch._dynamo"])
 
 USUAL = 2000
 SIZES = {"one": 1, "usual": USUAL, "tenfold": 10 * USUAL}

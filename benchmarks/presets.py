@@ -11,7 +11,7 @@ from benchmarks.inputs import SHAPES, options
 from benchmarks.job import SIZES, Job
 from benchmarks.sionna_reference import sionna_channels, sionna_model
 from benchmarks.timing import timed
-from csifeed.channels.presets import PRESETS, Cell, scenario
+from csifeed.channels.simulation.presets import PRESETS, Cell, scenario
 
 
 def usual_jobs() -> Iterator[Job]:

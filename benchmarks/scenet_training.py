@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.timing import timed
-from csifeed.schemes.codewords.scenet import SceNetCodec
-from csifeed.schemes.codewords.segments import LOSS_WEIGHTS
+from csifeed.schemes.networks.codewords.scenet import SceNetCodec
+from csifeed.schemes.networks.codewords.segments import LOSS_WEIGHTS
 
 Network = Callable[[Tensor], list[Tensor]]
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
-from csifeed.channels.presets import Cell
-from csifeed.channels.sionna_source import drop_users, sionna_arguments
+from csifeed.channels.simulation.presets import Cell
+from csifeed.channels.simulation.sionna_source import drop_users, sionna_arguments
 
 
 def sionna_model(cell: Cell, precision: str = "single") -> Any:

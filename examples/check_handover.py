@@ -36,33 +36,33 @@ class RangeDecoder:
         return symbol
 
 
-def read_taps(report, grammar, most_taps):
+def read_taps(report, syntax, most_taps):
     """The level, gain and beam, and each tap's strength, delay and label."""
-    rate_class = np.clip((len(report) ** 3).bit_length() - 12, 0, 31)
+    length_class = np.clip((len(report) ** 3).bit_length() - 12, 0, 31)
     decoder, taps = RangeDecoder(report), []
-    level = decoder.read(grammar["level.counts"][rate_class])
+    level = decoder.read(syntax["level.counts"][length_class])
     if level == 0:
         return decoder, (0, 0, 0), taps
-    gain, beam = decoder.read(grammar["gain.counts"][0]), decoder.read(grammar["beam.counts"][0])
+    gain, beam = decoder.read(syntax["gain.counts"][0]), decoder.read(syntax["beam.counts"][0])
     strength, group = max(1, level // 2), 16
     while strength:
-        delay = decoder.read(grammar["delay.counts"][min(len(taps), 3)])
-        label = decoder.read(grammar["label.counts"][group])
+        delay = decoder.read(syntax["delay.counts"][min(len(taps), 3)])
+        label = decoder.read(syntax["label.counts"][group])
         taps.append((strength, delay, label))
-        group, context = grammar["components.groups"][label], strength + 32 * (len(taps) > 1)
-        strength = decoder.read(grammar["strength.counts"][context]) if len(taps) < most_taps else 0
+        group, context = syntax["components.groups"][label], strength + 32 * (len(taps) > 1)
+        strength = decoder.read(syntax["strength.counts"][context]) if len(taps) < most_taps else 0
     return decoder, (level, gain, beam), taps
 
 
-def read_values(decoder, rungs, grammar):
-    """One real value, in steps, for each rung."""
-    shifts = np.maximum(rungs - 12, 0) // 4
-    tables = np.maximum(rungs - 4 * shifts + 11, 0)
-    symbols = np.zeros_like(rungs)
+def read_values(decoder, scales, syntax):
+    """One real value, in steps, for each scale."""
+    shifts = np.maximum(scales - 12, 0) // 4
+    tables = np.maximum(scales - 4 * shifts + 11, 0)
+    symbols = np.zeros_like(scales)
     for i in np.argsort(tables, kind="stable"):
         if tables[i]:
-            symbols[i] = decoder.read(grammar["ladder.counts"][tables[i]]) - 127
-    values = np.sign(symbols) * grammar["ladder.centroids"][tables, abs(symbols)].astype(float)
+            symbols[i] = decoder.read(syntax["quantizer.counts"][tables[i]]) - 127
+    values = np.sign(symbols) * syntax["quantizer.centroids"][tables, abs(symbols)].astype(float)
     for i in np.flatnonzero(shifts):
         cells = 2 ** shifts[i]
         values[i] = (symbols[i] - 0.5) * cells + decoder.read([2**24 // cells] * cells) + 0.5
@@ -78,20 +78,20 @@ def steering(beam, array, oversampling):
     return np.exp(2j * np.pi * (beam // down * column / across + beam % down * row / down))
 
 
-def decode_taps(report, grammar, layout, structure):
-    decoder, (level, gain, beam), taps = read_taps(report, grammar, structure["taps"])
+def decode_taps(report, syntax, layout, structure):
+    decoder, (level, gain, beam), taps = read_taps(report, syntax, structure["taps"])
     if not taps:
-        return np.zeros((grammar["components.bases"].shape[1], layout["subcarriers"]))
+        return np.zeros((syntax["components.bases"].shape[1], layout["subcarriers"]))
     strengths, delays, labels = np.array(taps).T
-    offsets = grammar["components.offsets"][labels]
-    rungs = 2 * strengths[:, None] + level % 2 - 2 + offsets
+    offsets = syntax["components.offsets"][labels]
+    scales = 2 * strengths[:, None] + level % 2 - 2 + offsets
     if layout["kind"] == "eigenvector":
-        rungs[0, 0] = -100
-    values = read_values(decoder, rungs.repeat(2), grammar).view(complex).reshape(rungs.shape)
+        scales[0, 0] = -100
+    values = read_values(decoder, scales.repeat(2), syntax).view(complex).reshape(scales.shape)
     values *= 2 ** ((2 * (gain - 40) - level) / 4)
     if layout["kind"] == "eigenvector":
         values[0, 0] = 2 ** (offsets[0, 0] / 4)
-    vectors = np.einsum("tac,tc->ta", grammar["components.bases"][labels], values)
+    vectors = np.einsum("tac,tc->ta", syntax["components.bases"][labels], values)
     vectors *= steering(beam, layout["array"], structure["beam_oversampling"])
     turns = np.outer(np.arange(layout["subcarriers"]), delays) / structure["grid"]
     q, r = np.linalg.qr(np.exp(-2j * np.pi * turns))
@@ -99,9 +99,16 @@ def decode_taps(report, grammar, layout, structure):
 
 
 def check_taps(folder, facts, vectors):
-    model, structure = load_file(folder / "reference.safetensors"), facts["settings"]["structure"]
-    grammar = {name.partition("grammar.")[2]: tensor for name, tensor in model.items()}
-    found = np.array([decode_taps(r, grammar, facts["layout"], structure) for r in vectors["bits"]])
+    model = load_file(folder / "reference.safetensors")
+    if facts["version"] == 1:
+        facts["structure"] = {"coder": facts["settings"]["structure"]}
+        model = {
+            n.replace("grammar", "syntax").replace("ladder", "quantizer"): t
+            for n, t in model.items()
+        }
+    structure = facts["structure"]["coder"]
+    syntax = {name.partition("syntax.")[2]: tensor for name, tensor in model.items()}
+    found = np.array([decode_taps(r, syntax, facts["layout"], structure) for r in vectors["bits"]])
     expected = vectors["mean"]
     found = model["coder.lift"] @ found if "coder.lift" in model else found
     found, expected = (np.delete(h, facts["layout"].get("nulls", []), 2) for h in (found, expected))

@@ -10,9 +10,12 @@ import scipy.io
 
 import csifeed as cf
 from csifeed import cli
-from csifeed.schemes import factory, tuning
-from csifeed.studies import data, jobs, sampling, scoring
-from csifeed.studies.study_file import read_study
+from csifeed.schemes import factory
+from csifeed.schemes.shared import tuning
+from csifeed.studies.running import data, jobs
+from csifeed.studies.running.study_file import read_study
+from csifeed.studies.scoring import sampling
+from csifeed.studies.scoring import score as scoring
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

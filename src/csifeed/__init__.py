@@ -9,24 +9,26 @@ if TYPE_CHECKING:
     from csifeed.belief import Belief as Belief
     from csifeed.channels.cost2100 import cost2100_rho as cost2100_rho
     from csifeed.channels.dataset import Channels as Channels
-    from csifeed.channels.loading import load_channels as load_channels
-    from csifeed.channels.simulation import simulate as simulate
+    from csifeed.channels.readers.loading import load_channels as load_channels
+    from csifeed.channels.simulation.drawing import simulate as simulate
     from csifeed.errors import CsifeedError as CsifeedError
+    from csifeed.handover.export import export as export
+    from csifeed.handover.report_file import ReportFile as ReportFile
     from csifeed.metrics import cosine_similarity as cosine_similarity
     from csifeed.metrics import nmse_db as nmse_db
     from csifeed.metrics import sgcs as sgcs
     from csifeed.metrics import sum_rate as sum_rate
     from csifeed.schemes.base import Scheme as Scheme
     from csifeed.schemes.contract import check_contract as check_contract
-    from csifeed.schemes.custom import autoencoder as autoencoder
-    from csifeed.schemes.export import export as export
     from csifeed.schemes.factory import load_scheme as load_scheme
     from csifeed.schemes.factory import train as train
-    from csifeed.schemes.report_file import ReportFile as ReportFile
-    from csifeed.studies.evaluation import evaluate as evaluate
-    from csifeed.studies.reconstruction import Reconstruction as Reconstruction
+    from csifeed.schemes.networks.custom import autoencoder as autoencoder
+    from csifeed.schemes.parts import Station as Station
+    from csifeed.schemes.parts import Terminal as Terminal
     from csifeed.studies.results import Results as Results
-    from csifeed.studies.runner import run_study as run_study
+    from csifeed.studies.running.runner import run_study as run_study
+    from csifeed.studies.scoring.evaluation import evaluate as evaluate
+    from csifeed.studies.scoring.reconstruction import Reconstruction as Reconstruction
 
 # Names load on first use, which keeps torch out of `csifeed --help`.
 _HOMES = {
@@ -34,22 +36,24 @@ _HOMES = {
     "Belief": "belief",
     "Channels": "channels.dataset",
     "CsifeedError": "errors",
-    "Reconstruction": "studies.reconstruction",
-    "ReportFile": "schemes.report_file",
+    "Reconstruction": "studies.scoring.reconstruction",
+    "ReportFile": "handover.report_file",
     "Results": "studies.results",
     "Scheme": "schemes.base",
-    "autoencoder": "schemes.custom",
+    "Station": "schemes.parts",
+    "Terminal": "schemes.parts",
+    "autoencoder": "schemes.networks.custom",
     "check_contract": "schemes.contract",
     "cosine_similarity": "metrics",
     "cost2100_rho": "channels.cost2100",
-    "evaluate": "studies.evaluation",
-    "export": "schemes.export",
-    "load_channels": "channels.loading",
+    "evaluate": "studies.scoring.evaluation",
+    "export": "handover.export",
+    "load_channels": "channels.readers.loading",
     "load_scheme": "schemes.factory",
     "nmse_db": "metrics",
-    "run_study": "studies.runner",
+    "run_study": "studies.running.runner",
     "sgcs": "metrics",
-    "simulate": "channels.simulation",
+    "simulate": "channels.simulation.drawing",
     "sum_rate": "metrics",
     "train": "schemes.factory",
 }

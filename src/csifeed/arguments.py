@@ -26,7 +26,7 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
         return {
             name: (TypeAdapter(tuple[hint], config=config), _plain(hint))  # type: ignore[valid-type]
             for name, hint in get_type_hints(function, include_extras=True).items()
-            if name != "return" and hint is not Any and "Tensor" not in str(hint)
+            if name != "return" and hint is not Any and not re.search("Tensor|SkipValid", str(hint))
         }
 
     @wraps(function)

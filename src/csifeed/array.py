@@ -20,7 +20,12 @@ MOST_ANTENNAS = 2**14
 class Array:
     """A uniform planar array. Antennas run rows fastest, then columns, then polarisation.
 
-    Antennas with no regular geometry are held as one row with `regular=False`.
+    Antennas with no regular geometry are held as one row with `regular=False`. Wherever an array
+    is asked for, its text does as well.
+
+    Example:
+        >>> cf.Array(rows=2, columns=8, polarizations=2) == cf.Array.parse("2x8x2")
+        True
     """
 
     rows: int

@@ -17,6 +17,11 @@ class Belief:
     `up_to` says what the report leaves out: "nothing", each channel's common "phase", or a
     complex factor on every subband ("subband-scale"). `covariance` maps a subcarrier to its
     matrices, and is None for a point estimate.
+
+    Example:
+        >>> belief = scheme.decode(scheme.encode(scheme.observe(test)))
+        >>> belief.mean.shape, belief.covariance(subcarrier=3).shape
+        (torch.Size([100, 8, 12]), torch.Size([100, 8, 8]))
     """
 
     def __init__(

@@ -8,7 +8,15 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 
 class CsifeedError(ValueError):
-    """Input that csifeed cannot use. The message is one line and names the cause."""
+    """Input that csifeed cannot use. The message is one line and names the cause.
+
+    Example:
+        >>> try:
+        ...     cf.simulate("umi", array="4by8")
+        ... except cf.CsifeedError as error:
+        ...     print(str(error)[:31])
+        preset umi: array: array '4by8'
+    """
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> CsifeedError:

@@ -12,7 +12,12 @@ from csifeed.tensors import TINY, TensorLike, as_complex, as_noise, as_tensor, e
 def sum_rate(h: TensorLike, v: TensorLike, noise_variance: float | TensorLike) -> Tensor:
     """sum_j log2(1 + SINR_j) in bit/s/Hz, one value for each leading index.
 
-    `h` is `[..., user, antenna]` and `v` is `[..., antenna, user]`; users receive `h @ v`.
+    `h` is `[..., user, antenna]` and `v` is `[..., antenna, user]`; users receive `h @ v`, so
+    SINR_j = |h_j v_j|^2 / (sum_{m != j} |h_j v_m|^2 + noise_variance).
+
+    Example:
+        >>> round(cf.sum_rate(torch.eye(2), torch.eye(2), 1.0).item(), 3)
+        2.0
     """
     h, v = as_complex(h), as_complex(v)
     if h.ndim < 2 or h.shape[-2:] != v.shape[-2:][::-1]:

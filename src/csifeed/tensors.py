@@ -90,23 +90,8 @@ def identity_like(matrices: Tensor) -> Tensor:
 
 def trace(matrices: Tensor) -> Tensor:
     """The traces of Hermitian matrices."""
-    return matrices.diagonal(dim1=-2, dim2=-1).real.sum(-1)
-
-
-def leading_eigenvector(matrices: Tensor, squarings: int = 0, products: int = 1) -> Tensor:
-    """The dominant unit eigenvector of positive semi-definite matrices, by the power method.
-
-    The power reached is `(products + 1) 2^squarings`. On small batched matrices this is many
-    times faster than `eigh`.
-    """
-    for _ in range(squarings):
-        matrices = matrices / trace(matrices).clamp_min(TINY)[..., None, None]
-        matrices = matrices @ matrices
-    largest = matrices.diagonal(dim1=-2, dim2=-1).real.argmax(-1)
-    vector = unit(matrices.take_along_dim(largest[..., None, None], -1), -2)
-    for _ in range(products):
-        vector = unit(matrices @ vector, -2)
-    return vector.squeeze(-1)
+    diagonal = matrices.diagonal(dim1=-2, dim2=-1)
+    return (diagonal.real if diagonal.is_complex() else diagonal).sum(-1)
 
 
 def rows_per_batch(entries_per_row: int, entries: int = 2**21) -> int:

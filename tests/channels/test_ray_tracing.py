@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import csifeed as cf
-from csifeed.channels import ray_tracing
+from csifeed.channels.simulation import ray_tracing
 
 STREET = {"scene": "simple_street_canyon", "station": (-40, 0, 12), "array": "3x4"}
 needs_rt = pytest.mark.skipif(find_spec("mitsuba") is None, reason="needs the extra `rt`")

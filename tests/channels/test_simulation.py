@@ -5,9 +5,9 @@ import torch
 import csifeed as cf
 from benchmarks.sionna_reference import sionna_channels, sionna_model
 from csifeed.channels.eigenvectors import dominant_eigenvectors
-from csifeed.channels.presets import scenario
-from csifeed.channels.simulation import channels_of
-from csifeed.channels.sionna_source import RaySource, sionna_stream
+from csifeed.channels.simulation.drawing import channels_of
+from csifeed.channels.simulation.presets import scenario
+from csifeed.channels.simulation.sionna_source import RaySource, sionna_stream
 from csifeed.tensors import complex_normal, seeded
 
 

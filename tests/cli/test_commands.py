@@ -14,10 +14,10 @@ import scipy.io
 
 import csifeed as cf
 from csifeed import cli
-from csifeed.channels import simulation
-from csifeed.channels.description import LAYOUTS
-from csifeed.channels.synthesis import synthesize
-from csifeed.studies.scoring import Precoder
+from csifeed.channels.readers.description import LAYOUTS
+from csifeed.channels.simulation import drawing as simulation
+from csifeed.channels.simulation.synthesis import synthesize
+from csifeed.precoding.registry import BUILT_IN
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +156,7 @@ def test_the_choices_of_the_commands_are_those_of_the_library():
     def choices(owner, name):
         return set(get_args(get_args(owner.__annotations__[name])[0]))
 
-    assert choices(cli.studies.evaluate, "precoder") == set(get_args(Precoder))
+    assert all(function.__name__ in cli.studies.evaluate.__doc__ for function in BUILT_IN)
     assert choices(cli.options.Reading, "layout") == set(LAYOUTS)
 
 

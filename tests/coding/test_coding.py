@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from csifeed.coding.bitfields import as_floats, float_fields, pack, unpack
 from csifeed.coding.components import Components
 from csifeed.coding.entropy import TOTAL, Reader, Writer, integer_counts, table_model
-from csifeed.coding.ladder import PRICE, Ladder
+from csifeed.coding.entropy_quantizer import MULTIPLIER, EntropyQuantizer
 from csifeed.coding.quantizers import lloyd, nearest
 from csifeed.tensors import complex_normal, seeded
 
@@ -60,27 +60,27 @@ def test_the_stream_is_the_interval_of_the_integer_table():
     assert "".join(map(str, writer.finish(8))) == "10001101"
 
 
-@pytest.mark.parametrize("rung", [-2, 6, 15, 16, 41])
-def test_the_ladder_is_within_a_third_of_a_bit_of_the_gaussian_bound(rung):
-    ladder, sigma = Ladder(), 2 ** (rung / 4)
-    ladder.design()
-    values, rungs = sigma * torch.randn(4000, generator=seeded(0)), torch.full((4000,), rung)
-    indices = ladder.indices(values, rungs, torch.tensor(PRICE))
-    error = (ladder.values(indices, rungs) - values).square().mean().item()
-    assert error == pytest.approx(ladder.variances(rungs)[0].item(), rel=0.1)
+@pytest.mark.parametrize("scale", [-2, 6, 15, 16, 41])
+def test_the_quantizer_is_within_a_third_of_a_bit_of_the_gaussian_bound(scale):
+    quantizer, sigma = EntropyQuantizer(), 2 ** (scale / 4)
+    quantizer.design()
+    values, scales = sigma * torch.randn(4000, generator=seeded(0)), torch.full((4000,), scale)
+    indices = quantizer.indices(values, scales, torch.tensor(MULTIPLIER))
+    error = (quantizer.values(indices, scales) - values).square().mean().item()
+    assert error == pytest.approx(quantizer.variances(scales)[0].item(), rel=0.1)
     writer = Writer()
-    ladder.write(writer, indices.numpy(), rungs.numpy())
+    quantizer.write(writer, indices.numpy(), scales.numpy())
     message = writer.finish(round(4000 * (math.log2(values.var() / error) / 2 + 0.33)))
-    assert ladder.read(Reader(message), rungs.numpy()).tolist() == indices.tolist()
+    assert quantizer.read(Reader(message), scales.numpy()).tolist() == indices.tolist()
 
 
-def test_a_zero_costs_what_the_ladder_says():
-    ladder, rungs = Ladder(), torch.arange(-14, 40).repeat(4)
-    ladder.design()
-    indices = ladder.zero_indices(rungs)
-    assert ladder.values(indices, rungs).abs().max() <= 0.5
-    writer, length = Writer(), ladder.zero_lengths(rungs).sum().item()
-    ladder.write(writer, indices.numpy(), rungs.numpy())
+def test_a_zero_costs_what_the_quantizer_says():
+    quantizer, scales = EntropyQuantizer(), torch.arange(-14, 40).repeat(4)
+    quantizer.design()
+    indices = quantizer.zero_indices(scales)
+    assert quantizer.values(indices, scales).abs().max() <= 0.5
+    writer, length = Writer(), quantizer.zero_lengths(scales).sum().item()
+    quantizer.write(writer, indices.numpy(), scales.numpy())
     assert writer.finish(math.ceil(length + 0.5)) is not None
     assert writer.finish(math.floor(length) - 12) is None
 

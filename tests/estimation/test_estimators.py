@@ -8,7 +8,7 @@ from csifeed.estimation.estimators import Estimator
 from csifeed.estimation.mixture import Mixture, fit_mixture, posterior
 from csifeed.estimation.pilots import dft_pilots
 from csifeed.tensors import complex_normal, seeded
-from csifeed.training.budget import Budget
+from csifeed.training.run import TrainingRun
 
 ROOTS = complex_normal((3, 6, 2), seeded(0))
 PRIOR = Mixture(torch.tensor([0.5, 0.3, 0.2]), ROOTS @ ROOTS.mH + 0.01 * torch.eye(6))
@@ -39,7 +39,7 @@ def test_the_posterior_second_moment_averages_to_the_priors():
 
 
 def test_em_finds_the_mixture():
-    fitted = fit_mixture(PRIOR.sample(6000, seeded(4)), 8, Budget())
+    fitted = fit_mixture(PRIOR.sample(6000, seeded(4)), 8, TrainingRun())
     fresh = PRIOR.sample(2000, seeded(5))
     assert fitted.log_likelihood(fresh, 0) == pytest.approx(PRIOR.log_likelihood(fresh, 0), abs=0.1)
 
@@ -49,7 +49,7 @@ def test_ls_and_lmmse_follow_their_formulas_and_gmm_beats_both():
     found = {}
     for name in ("ls", "lmmse", "gmm"):
         estimator = Estimator(name, 6)
-        estimator.fit(h[1000:], Budget())
+        estimator.fit(h[1000:], TrainingRun())
         found[name] = estimator(y[:1000], PILOTS, 0.1)
     torch.testing.assert_close(found["ls"] @ PILOTS.T, y[:1000], atol=1e-4, rtol=0)
     cross = h[1000:].T @ h[1000:].conj() / 5000 @ PILOTS.mH

@@ -4,8 +4,8 @@ import torch
 
 import csifeed as cf
 from benchmarks.scenet_training import literal_twin
-from csifeed.schemes.codewords.scenet import SceNetCodec
-from csifeed.schemes.counting import multiply_adds
+from csifeed.schemes.networks.codewords.scenet import SceNetCodec
+from csifeed.schemes.shared.counting import multiply_adds
 from csifeed.tensors import complex_normal, seeded
 
 
@@ -36,7 +36,7 @@ def test_the_window_finds_early_paths_and_interpolates_between_pilots():
         gains @ np.exp(-2j * np.pi * np.outer([-9, 0, 30], np.arange(256)) / 256)
     )
     scheme = cf.train(channels, "pca", value_bits=32, pilot_spacing=4)
-    assert scheme.settings.taps == 48 and scheme.observe(channels).shape == (40, 2, 64)
+    assert scheme.structure.taps == 48 and scheme.observe(channels).shape == (40, 2, 64)
     assert cf.nmse_db(channels.h, scheme.truncate(channels.h)) < -80
 
 

@@ -54,7 +54,7 @@ def test_a_network_exports_its_gain_field(small, tmp_path):
     channels = cf.Channels(h, array="2x2", normalize="dataset")
     scheme = cf.train(channels, "csinet", bits=64, steps=1)
     cf.export(scheme, tmp_path, channels)
-    assert scheme.settings.gain_bits == 3 and check_handover(tmp_path).mean() > 0.9
+    assert scheme.structure.gain_bits == 3 and check_handover(tmp_path).mean() > 0.9
 
 
 def test_every_scheme_has_test_vectors(small, tmp_path):

@@ -68,5 +68,5 @@ def test_eigenvectors_have_no_level_and_no_noise(small):
 
 def test_pca_sends_at_most_its_components(small):
     training, _ = small("wide")
-    assert cf.train(training, "pca", bits=256, components=5).settings.components == 5
+    assert cf.train(training, "pca", bits=256, components=5).structure.components == 5
     assert cf.train(training, "pca", components=5, value_bits=3).rates == (15,)

@@ -117,7 +117,7 @@ def test_the_bit_counts_and_a_budgets_best_fit():
     assert cf.train(channels, "type1").rates == (34,)
     assert cf.train(channels, "etype2").rates == tuple(sorted(bits for bits, _ in INDEPENDENT))
     padded = cf.train(channels, "etype2", bits=100)
-    assert padded.settings.combination == (2,) and not padded.encode(channels.h)[:, 91:].any()
+    assert padded.structure.combination == (2,) and not padded.encode(channels.h)[:, 91:].any()
 
 
 def test_sgcs_reaches_an_independent_implementations(shared):

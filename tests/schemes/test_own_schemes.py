@@ -3,12 +3,12 @@ import pytest
 import torch
 
 import csifeed as cf
-from csifeed.schemes.few_pilots.path_coder import OFF_GRID, PathCoder, pair_posterior_mean
-from csifeed.schemes.few_pilots.tree_code import TreeCode
-from csifeed.schemes.taps import allocation, clustering
-from csifeed.schemes.taps.delays import pursue
+from csifeed.schemes.mixtures.few_pilots.path_coder import OFF_GRID, PathCoder, pair_posterior_mean
+from csifeed.schemes.mixtures.few_pilots.tree_code import TreeCode
+from csifeed.schemes.mixtures.taps import allocation, clustering
+from csifeed.schemes.mixtures.taps.delays import pursue
 from csifeed.tensors import complex_normal, seeded, trace
-from csifeed.training.budget import Budget
+from csifeed.training.run import TrainingRun
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +42,8 @@ def test_one_model_serves_every_budget_and_beats_pca_with_half_the_bits(taps, sm
 def test_the_symbols_arrive_exactly(taps, small, bits):
     h, coder = small("wide")[1].h, taps.coder
     sent = coder.describe(h, bits, 0.0, margin=0.02 + 3e-4 * bits)
-    reports, fits = coder.grammar.write(sent, bits)
-    received = coder.grammar.read(reports)
+    reports, fits = coder.syntax.write(sent, bits)
+    received = coder.syntax.read(reports)
     assert fits.all() and received.counts.equal(sent.counts)
     for name in ("delays", "labels", "strengths", "indices"):
         assert getattr(received, name)[received.present].equal(getattr(sent, name)[sent.present])
@@ -76,13 +76,15 @@ def test_strange_channels_are_coded_worse_but_coded(taps, small):
 
 @pytest.mark.parametrize(("channels", "loss", "size"), [(2000, 0.3, 8), (2000, 3, 2), (20, 0.3, 2)])
 def test_a_near_tie_goes_to_the_larger_mixture_if_data_is_ample(channels, loss, size, monkeypatch):
-    def scored(training, validation, count, shrinkage, budget):
+    def scored(training, validation, count, shrinkage, run):
         return clustering.Clustering(range(count), None, loss * (count > 2))
 
     monkeypatch.setattr(clustering, "cluster", scored)
     taps, bits = complex_normal((channels, 1, 4), seeded(0)), torch.full((channels,), 64)
     array = cf.Array.parse("1x4")
-    found, _, _ = clustering.best_clustering((taps, taps), (bits, bits), array, [0], 8, Budget())
+    found, _, _ = clustering.best_clustering(
+        (taps, taps), (bits, bits), array, [0], 8, TrainingRun()
+    )
     assert len(found.components) == size
 
 
@@ -98,7 +100,7 @@ def test_eigenvector_reports_ignore_each_subbands_factor(small):
 
 def test_the_tree_code_comes_near_random_vector_quantisation():
     x, code = complex_normal((9000, 4), seeded(0)), TreeCode(4, bits=18, label_bits=6)
-    code.fit(x[1000:], x[500:1000], Budget(steps=40), "test")
+    code.fit(x[1000:], x[500:1000], TrainingRun(steps=40), "test")
     fields = code.search(x[:500])
     assert fields.equal(code.search(3j * x[:500]))
     # 2^(-bits / (n - 1)) bounds the mean squared sine of a random codebook from above.

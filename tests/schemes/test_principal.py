@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from csifeed.schemes import principal
+from csifeed.algebra import principal
 from csifeed.tensors import seeded
 
 

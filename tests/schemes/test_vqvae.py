@@ -6,7 +6,7 @@ import torch
 
 import csifeed as cf
 from csifeed.array import Array
-from csifeed.schemes.vqvae.toeplitz import Toeplitz
+from csifeed.schemes.networks.vqvae.toeplitz import Toeplitz
 from csifeed.tensors import complex_normal, seeded
 
 

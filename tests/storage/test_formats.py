@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import csifeed as cf
-from csifeed.schemes.pca import PcaSettings, PrincipalComponents
+from csifeed.cli.inspection import describe_file
+from csifeed.schemes.classical.pca import PcaSettings, PrincipalComponents
 from csifeed.schemes.registry import BUILT_IN
 from csifeed.storage.formats import MODEL, Format
 from csifeed.storage.tensor_file import read_tensors, write_tensors
-from csifeed.studies.inspection import describe_file
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 
@@ -35,7 +35,8 @@ def test_golden_models_encode_as_well_as_they_did(model):
     h, before = (expected[f"{model.stem}/{name}"] for name in ("h", "mean"))
     mean = scheme.decode(scheme.encode(scheme.observe(h), scheme.rates[0])).mean
     # An encoder may decide a close call the other way, or find a better report.
-    assert 1 - cf.sgcs(h, mean) < 1.1 * (1 - cf.sgcs(h, before))
+    assert 1 - cf.sgcs(h, mean) < 1.1 * (1 - cf.sgcs(h, before)) + 1e-6
+    assert scheme.up_to != "nothing" or cf.nmse_db(h, mean) < cf.nmse_db(h, before) + 0.4
 
 
 def test_every_scheme_has_a_golden_model():

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import csifeed as cf
-from csifeed.studies.savings import savings
+from csifeed.studies.reporting.savings import savings
 
 
 @pytest.fixture(scope="module")
@@ -137,3 +137,22 @@ def test_warnings_about_the_data_stand_in_the_results_and_on_the_page(small, tmp
 def test_wrong_types_and_sizes_raise_our_error(pca, small, call):
     with pytest.raises(cf.CsifeedError):
         call(pca, small("wide")[1])
+
+
+def test_a_users_own_precoder_is_scored_and_held_to_the_power_limit(pca, small):
+    def sum_rate(precoder):
+        results = cf.evaluate(
+            pca, small("wide")[1][:20], users=2, snr_db=10, bits=64, precoder=precoder
+        )
+        return results.points[0].metrics["sum_rate"]
+
+    assert sum_rate(lambda h, noise: cf.precoding.rzf(h, noise).numpy()) == sum_rate("rzf")
+    robust = sum_rate(lambda mean, covariance, noise: cf.precoding.rzf(mean, noise))
+    assert robust.mean == pytest.approx(sum_rate("rzf").mean)
+    for wrong, message in [
+        (lambda h, _: h.mH, "the limit is 1"),
+        (lambda h, _: h, "gave"),
+        (abs, "must take"),
+    ]:
+        with pytest.raises(cf.CsifeedError, match=message):
+            sum_rate(wrong)

@@ -5,8 +5,8 @@ import torch
 
 import csifeed as cf
 from csifeed.studies.intervals import Statistic
-from csifeed.studies.sampling import deal_blocks, draw_groups
-from csifeed.studies.scoring import Condition, score
+from csifeed.studies.scoring.sampling import deal_blocks, draw_groups
+from csifeed.studies.scoring.score import Condition, score
 from csifeed.tensors import complex_normal, seeded
 
 

@@ -14,11 +14,15 @@ from hypothesis import strategies as st
 
 import csifeed as cf
 from csifeed import cli
-from csifeed.studies import cache, jobs
-from csifeed.studies.answer import answer
-from csifeed.studies.plots import figures
-from csifeed.studies.study_file import read_study
-from csifeed.studies.tables import target_table
+from csifeed.schemes.registry import scheme_class
+from csifeed.studies.axes import AXES
+from csifeed.studies.findings import Place
+from csifeed.studies.reporting.answer import answer
+from csifeed.studies.reporting.plots import figures
+from csifeed.studies.reporting.tables import target_table
+from csifeed.studies.running import cache, jobs
+from csifeed.studies.running.code_identity import code_of, digest_of_source
+from csifeed.studies.running.study_file import Sweep, read_study
 
 STUDY = """
 title = "<i>Study</i>"
@@ -122,7 +126,7 @@ def test_only_what_a_change_touches_runs_again(study, small, monkeypatch):
     assert work() == (2, 12)
     small("narrow")[1].save(study.parent / "set.h5", force=True)
     assert work() == (4, 24)
-    monkeypatch.setattr(cache, "_own_code", lambda: ["changed"])
+    monkeypatch.setattr(cache, "_libraries", lambda: ["changed"])
     assert work() == (4, 24)
 
 
@@ -245,7 +249,7 @@ def test_an_entry_point_names_a_scheme_in_a_study(study, monkeypatch):
         ("[sweep]", "[sweeps]", "did you mean 'sweep'"),
         ("users = 2", "user = 2", "sweep.user: unknown key"),
         ("width", "widht", "did you mean 'width'"),
-        ('"rzf"', '"rfz"', "precoders.1: Input should be 'mrt'"),
+        ('"rzf"', '"rfz"', "precoders.1: unknown precoder 'rfz'"),
         ('name = "dft"', 'name = "dtf"', "unknown scheme 'dtf'"),
         ("snr_db = [0, 10]", "", "needs sweep.snr_db"),
         ('"vqvae-s"', '"pca"', 'give this scheme pilots = "all"'),
@@ -333,3 +337,17 @@ def test_a_damaged_cache_is_made_again_and_a_failed_run_replaces_nothing(study, 
         assert cf.run_study(study, out, force=True).failures
     assert cf.Results.load(out) == good and cf.Results.load(out / "incomplete").failures
     assert cf.run_study(study, out) == good and not (out / "incomplete").exists()
+
+
+def test_only_code_that_can_change_a_model_is_in_its_key():
+    plain = digest_of_source(b"def f(x):\n    return x + 1\n")
+    assert digest_of_source(b'def f(x):\n    """Why."""\n    return (x + 1)  # how\n') == plain
+    assert digest_of_source(b"def f(x):\n    return x + 2\n") != plain
+    model = set(code_of("csifeed.schemes.factory", scheme_class("pca")))
+    assert model >= set(code_of("csifeed.coding.quantizers"))
+    for other in ("csifeed.studies.reporting.plots", scheme_class("tap-mixture")):
+        assert not model >= set(code_of(other))
+
+
+def test_sweeps_and_points_have_every_axis():
+    assert set(AXES) == set(Sweep.model_fields) - {"seeds"} <= set(Place.model_fields)

@@ -7,15 +7,15 @@ import pytest
 import torch
 
 import csifeed as cf
-from csifeed.training import budget as budget_module
 from csifeed.training import checkpoint, loop
-from csifeed.training.budget import Budget
+from csifeed.training import run as run_module
 from csifeed.training.loop import Recipe, optimize
+from csifeed.training.run import TrainingRun
 
 RECIPE = Recipe(steps=200, batch_size=4, learning_rate=0.05)
 
 
-def fit(budget, validation=1.0, fail_at=None):
+def fit(run, validation=1.0, fail_at=None):
     """One number that training pulls from 0 to 1. Returns it, and the count of steps."""
     model, steps = torch.nn.Linear(1, 1, bias=False), []
     torch.nn.init.zeros_(model.weight)
@@ -28,14 +28,14 @@ def fit(budget, validation=1.0, fail_at=None):
         return (model.weight - batch).square().mean()
 
     training = torch.linspace(0.9, 1.1, 50)[:, None]
-    optimize(model, loss, training, torch.full((8, 1), validation), RECIPE, budget, "test")
+    optimize(model, loss, training, torch.full((8, 1), validation), RECIPE, run, "test")
     return model.weight.item(), len(steps)
 
 
 def test_the_best_validated_weights_are_kept():
-    assert fit(Budget())[0] == pytest.approx(1, abs=0.02)
-    assert fit(Budget(), validation=0.4)[0] == pytest.approx(0.4, abs=0.1)
-    assert fit(Budget(), validation=-1.0)[0] == 0
+    assert fit(TrainingRun())[0] == pytest.approx(1, abs=0.02)
+    assert fit(TrainingRun(), validation=0.4)[0] == pytest.approx(0.4, abs=0.1)
+    assert fit(TrainingRun(), validation=-1.0)[0] == 0
 
 
 def test_the_schedule_fits_itself_to_the_minutes(monkeypatch):
@@ -47,18 +47,18 @@ def test_the_schedule_fits_itself_to_the_minutes(monkeypatch):
             cls.now += 0.1
             return cls.now
 
-    for module in (loop, budget_module):
+    for module in (loop, run_module):
         monkeypatch.setattr(module, "time", Clock)
-    weight, steps = fit(Budget.starting_now(1, None, 0, "cpu"))
+    weight, steps = fit(TrainingRun.starting_now(1, None, 0, "cpu"))
     assert 59 < Clock.now < 60.6 and steps > RECIPE.steps and weight == pytest.approx(1, abs=0.02)
 
 
 def test_an_interrupted_fit_goes_on_to_the_same_result(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN", -1)
-    budget = replace(Budget(steps=30), checkpoints=tmp_path)
+    run = replace(TrainingRun(steps=30), checkpoints=tmp_path)
     with pytest.raises(KeyboardInterrupt):
-        fit(budget, fail_at=21)
-    assert fit(budget) == (fit(Budget(steps=30))[0], 10)
+        fit(run, fail_at=21)
+    assert fit(run) == (fit(TrainingRun(steps=30))[0], 10)
 
 
 RANK = """

@@ -1,1 +1,1 @@
-"""Data sets: simulating, reading, scaling, splitting and storing channels."""
+"""Sets of channels: their layout, scaling, splitting and file."""

@@ -2,7 +2,11 @@
 
 from torch import Tensor, nn
 
-from csifeed.tensors import leading_eigenvector, unit
+from csifeed.algebra.power_method import leading_eigenvector
+from csifeed.tensors import unit
+
+# The power 2^13 tells two singular values apart that differ by a thousandth.
+SQUARINGS = 12
 
 
 def dominant_eigenvectors(h: Tensor, subband: int) -> Tensor:
@@ -15,6 +19,6 @@ def dominant_eigenvectors(h: Tensor, subband: int) -> Tensor:
         h = nn.functional.pad(h, (0, missing))
     stacked = unit(h.unflatten(3, (-1, subband)).permute(0, 3, 4, 1, 2).flatten(2, 3), (-2, -1))
     if stacked.shape[-2] > stacked.shape[-1]:
-        return leading_eigenvector(stacked.mT @ stacked.conj(), squarings=12).mT
-    combiner = leading_eigenvector(stacked @ stacked.mH, squarings=12)
+        return leading_eigenvector(stacked.mT @ stacked.conj(), SQUARINGS).mT
+    combiner = leading_eigenvector(stacked @ stacked.mH, SQUARINGS)
     return unit((combiner.conj()[..., None, :] @ stacked)[..., 0, :]).mT

@@ -107,9 +107,9 @@ def inspect(
         For channels: draw their beam and delay profiles, gain spread and eigenvalues into this
         .png, .svg or .pdf file.
     """
+    from csifeed.cli.inspection import describe_channels, describe_file
     from csifeed.errors import CsifeedError
     from csifeed.storage.atomic import atomic
-    from csifeed.studies.inspection import describe_channels, describe_file
 
     check_outputs([out], [path], reading)
     if out is None and reading in (None, Reading()):
@@ -117,8 +117,8 @@ def inspect(
         return
     channels = read_channels(path, reading)
     if out is not None:
-        from csifeed.studies.data_plots import profile_figure
-        from csifeed.studies.output import rendered
+        from csifeed.studies.reporting.data_plots import profile_figure
+        from csifeed.studies.reporting.output import rendered
 
         if out.suffix not in (".png", ".svg", ".pdf"):
             raise CsifeedError(f"{out}: the suffix must be .png, .svg or .pdf")

@@ -61,7 +61,7 @@ def train(
     import csifeed as cf
     from csifeed.schemes.base import listed
     from csifeed.storage.atomic import check_writable
-    from csifeed.training.ranks import rank
+    from csifeed.training.processes import process_number
 
     check_outputs([out], [data, validation], reading)
     check_writable(out, force)
@@ -79,7 +79,7 @@ def train(
         device=device,
         **typed(settings),
     )
-    if rank() == 0:
+    if process_number() == 0:
         model.save(out, force)
         show({"file": out, "scheme": model.name, "bits": listed(model.rates)}, as_json)
 
@@ -121,7 +121,7 @@ def encode(
     check_outputs([out], [model, data], reading)
     check_writable(out, force)
     scheme = cf.load_scheme(model, device)
-    bits = scheme.check_rate(bits)
+    bits = scheme.check_length(bits)
     channels = read_channels(data, reading, scheme)
     file = cf.ReportFile.of(scheme, scheme.reports(channels, bits, snr_db, seed), snr_db, channels)
     file.save(out, force)
@@ -155,7 +155,7 @@ def decode(
         know it; a whole set's one factor is undone without them.
     """
     import csifeed as cf
-    from csifeed.schemes.decoded_file import write_decoded
+    from csifeed.handover.decoded_file import write_decoded
 
     check_outputs([out], [model, reports, scale_from], reading)
     scheme = cf.load_scheme(model, device)
@@ -203,7 +203,7 @@ def export(
         The test vectors' file type.
     """
     import csifeed as cf
-    from csifeed.schemes.export import file_names
+    from csifeed.handover.export import file_names
 
     scheme = cf.load_scheme(model)
     check_outputs([out / name for name in file_names(scheme, format)], [model, data], reading)

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 
 if TYPE_CHECKING:
     from csifeed.channels.dataset import Channels
-    from csifeed.channels.loading import HasLayout
+    from csifeed.channels.readers.loading import HasLayout
 
 Force = Annotated[bool, Parameter(help="Replace existing output.")]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON, for machines.")]
@@ -90,7 +90,7 @@ def read_channels(
     """The channels at `path`; for a command that has a `model`, on that model's scale."""
     import csifeed as cf
     from csifeed.channels.file import is_channel_file
-    from csifeed.channels.presets import PRESETS
+    from csifeed.channels.simulation.presets import PRESETS
 
     options = asdict(reading or Reading())
     like = options.pop("like")

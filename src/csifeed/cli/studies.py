@@ -50,8 +50,7 @@ def evaluate(
     users: Annotated[list[int] | None, Several] = None,
     snr_db: Annotated[list[float] | None, Several] = None,
     bits: Annotated[list[int] | None, Several] = None,
-    precoder: Literal["mrt", "zf", "rzf", "wmmse", "stochastic_wmmse", "statistical_wmmse"]
-    | None = None,
+    precoder: str | None = None,
     reconstruction: Path | None = None,
     declared_bits: int | None = None,
     perfect_observation: bool = False,
@@ -79,7 +78,8 @@ def evaluate(
     bits: list[int]
         The report lengths. By default, each model's own.
     precoder: str
-        By default statistical_wmmse for a belief with a covariance, else wmmse.
+        mrt, zf, rzf, wmmse, stochastic_wmmse or statistical_wmmse. By default the last for
+        a belief with a covariance, else wmmse.
     reconstruction: Path
         Estimates made elsewhere, stored as the data is: in its shape, order and scale.
     declared_bits: int
@@ -100,7 +100,7 @@ def evaluate(
     if (reconstruction is None) != (declared_bits is None) or not (models or reconstruction):
         raise cf.CsifeedError("name model files, or give both --reconstruction and --declared-bits")
     if out is not None:
-        from csifeed.studies.output import FILES, check_output
+        from csifeed.studies.reporting.output import FILES, check_output
 
         check_outputs([out / name for name in FILES], [*models, data, reconstruction], reading)
         check_output(out, force)
@@ -152,8 +152,8 @@ def run(
         Score these channels in place of the study's own test set.
     """
     import csifeed as cf
-    from csifeed.studies.output import PAGE
-    from csifeed.studies.runner import folder_for
+    from csifeed.studies.reporting.output import PAGE
+    from csifeed.studies.running.runner import folder_for
 
     results = cf.run_study(
         study,
@@ -218,9 +218,9 @@ def reproduce(
 
 
 def _show(results: "Results", page: Path | None, as_json: bool) -> None:
-    from csifeed.studies.answer import answer
-    from csifeed.studies.table_formats import as_text
-    from csifeed.studies.tables import main_table, savings_table, target_table
+    from csifeed.studies.reporting.answer import answer
+    from csifeed.studies.reporting.table_formats import as_text
+    from csifeed.studies.reporting.tables import main_table, savings_table, target_table
 
     if as_json:
         print(results.to_json(indent=None))

@@ -6,9 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from csifeed.algebra.hermitian import features, from_features, outer_features
 from csifeed.coding.derived import Deriving
-from csifeed.hermitian import features, from_features, outer_features
 from csifeed.tensors import identity_like, rows_per_batch, seeded, unit
+from csifeed.training.hard_em import hard_em
+from csifeed.training.run import TrainingRun
 
 # A tap's energy over the water level falls into classes 6 dB wide, from 12 dB up.
 SNR_CLASSES = range(2, 9)
@@ -55,7 +57,7 @@ class Components(Deriving):
         return self.derived("offset counts", count)
 
     def costs(self, directions: Tensor, classes: Tensor) -> Tensor:
-        """Bits plus priced error `[vector, component]`, up to a constant, of unit `directions`.
+        """Lagrangian costs in bits `[vector, component]` of unit `directions`, up to a constant.
 
         It is the negative log-likelihood under the component plus noise at the water level.
         """
@@ -102,19 +104,18 @@ class Components(Deriving):
         values, vectors = torch.linalg.eigh(covariances.to(torch.complex128))
         self.bases = vectors.flip(2).to(torch.complex64)
         self.offsets = (2 * values.flip(1).clamp_min(LEAST_EIGENVALUE).log2()).round().long()
-        self.forget()
 
     def group(self, members: Tensor) -> None:
         """Spherical k-means on the covariances' square roots."""
         roots = (self.bases * torch.exp2(self.offsets / 4)[:, None]) @ self.bases.mH
         points = features(unit(roots, (1, 2)))
         centres = points[members.topk(min(GROUPS, len(self))).indices]
-        for _ in range(10):
-            self.groups = (points @ centres.T).argmax(1)
-            centres = torch.zeros_like(centres).index_add_(
-                0, self.groups, points * members[:, None]
-            )
-            centres = nn.functional.normalize(centres)
+
+        def refit(groups: Tensor) -> None:
+            sums = torch.zeros_like(centres).index_add_(0, groups, points * members[:, None])
+            centres.copy_(nn.functional.normalize(sums))
+
+        self.groups = hard_em(lambda: (points @ centres.T).argmax(1), refit, 10, TrainingRun())
 
 
 def _combine(weights: Tensor, matrices: Tensor, labels: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Modules that keep what they compute from their buffers."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from torch import nn
 
@@ -9,30 +9,32 @@ T = TypeVar("T")
 MOST_KEPT = 256
 
 
+class _Kept(dict):
+    """Derived values, and the buffers that they came from. A copy starts empty."""
+
+    buffers: tuple = ()
+
+    def __reduce__(self) -> tuple:
+        return type(self), ()
+
+
 class Deriving(nn.Module):
-    """Derived values are dropped when the module moves, is loaded or is copied."""
+    """Derived values are dropped when a buffer is replaced, moved or loaded."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._derived: dict[Hashable, Any] = {}
+        self._kept = _Kept()
+        self.register_load_state_dict_post_hook(_forget)
 
     def derived(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self._derived:
-            if len(self._derived) >= MOST_KEPT:
-                self.forget()
-            self._derived[key] = make()
-        return self._derived[key]
+        kept, buffers = self._kept, tuple(self.buffers(recurse=False))
+        if len(kept) >= MOST_KEPT or [*map(id, buffers)] != [*map(id, kept.buffers)]:
+            kept.clear()
+            kept.buffers = buffers
+        if key not in kept:
+            kept[key] = make()
+        return kept[key]
 
-    def forget(self) -> None:
-        self._derived = {}
 
-    def _apply(self, *arguments: Any, **options: Any) -> Self:
-        self.forget()
-        return super()._apply(*arguments, **options)
-
-    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
-        self.forget()
-        super()._load_from_state_dict(*arguments, **options)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_derived": {}}
+def _forget(module: Deriving, _: Any) -> None:
+    module._kept.clear()

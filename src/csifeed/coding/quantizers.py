@@ -41,10 +41,16 @@ def lloyd(values: Tensor, count: int, iterations: int = 30) -> Tensor:
     return levels.to(values.dtype)
 
 
-def log_levels(values: Tensor, count: int) -> Tensor:
-    """Levels for positive `values` `[sample]`, of least squared error in their logarithm."""
-    return lloyd(values.clamp_min(1e-20).log()[None], count)[0].exp()
+def log_levels(norms: Tensor, count: int) -> Tensor:
+    """Levels for positive `norms` `[sample]`, of least squared error in their logarithm."""
+    return lloyd(norms.clamp_min(1e-20).log()[None], count)[0].exp()
 
 
-def nearest_log(values: Tensor, levels: Tensor) -> Tensor:
-    return nearest(values.log(), levels.log())
+def even_log_levels(low: float, high: float, count: int) -> Tensor:
+    """The centres of `count` equal cells between the logarithms `low` and `high`."""
+    return (low + (high - low) * (torch.arange(count, dtype=torch.float64) + 0.5) / count).exp()
+
+
+def nearest_log(norms: Tensor, levels: Tensor) -> Tensor:
+    """The index of the level that is nearest in ratio."""
+    return nearest(norms.log(), levels.log())

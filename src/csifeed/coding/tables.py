@@ -39,4 +39,3 @@ class Table(Deriving):
             seen = seen + spread * (seen.sum(1, keepdim=True) + 1).rsqrt()
         overall = seen.sum(0) + min(0.3, 3 / size + 0.3 * (seen.sum(0) == 1).double().mean().item())
         self.counts = integer_counts(seen + borrowed * overall / overall.sum())
-        self.forget()

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from csifeed.coding.quantizers import lloyd, nearest
 
 MOMENTUM = 0.05
+DAMPING = 1 / MOMENTUM  # levels follow the codeword as slowly as its mean does
 # The squared error of b-bit Lloyd quantisation of a unit Gaussian is about this over 4^b.
 GAUSSIAN_LOSS = 2.5
 
@@ -36,9 +37,13 @@ class TrainedQuantizer(nn.Module):
         return self.levels.flatten()[indices + rows] * self.deviation + self.mean
 
     def forward(self, code: Tensor) -> Tensor:
-        """The quantised codeword. In training, gradients pass as through added noise."""
+        """The quantised codeword. In training, gradients pass as through added noise.
+
+        Otherwise the levels stay as they are, and gradients pass straight through.
+        """
         if not self.training:
-            return self.values(self.indices(code))
+            quantized = self.values(self.indices(code.detach()))
+            return code + (quantized - code).detach() if code.requires_grad else quantized
         flat = code.flatten(0, -2)
         deviation = (flat.var(0, correction=0) + 1e-18).sqrt()
         with torch.no_grad():
@@ -51,7 +56,7 @@ class TrainedQuantizer(nn.Module):
             pull = torch.zeros_like(self.levels).scatter_add_(1, chosen, misses)
             members = torch.zeros_like(self.levels).scatter_add_(1, chosen, torch.ones_like(misses))
             self.levels = (
-                (self.levels + pull / (members + 20 * len(flat) / pull.shape[1])).sort().values
+                (self.levels + pull / (members + DAMPING * len(flat) / pull.shape[1])).sort().values
             )
             error = -misses.T.reshape(code.shape) * self.deviation / deviation
         # The error grows with the codeword's spread, and the encoder should know it.

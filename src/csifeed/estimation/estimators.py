@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from csifeed.estimation.mixture import Mixture, fit_mixture
 from csifeed.tensors import identity_like
-from csifeed.training.budget import Budget
+from csifeed.training.run import TrainingRun
 
 EstimatorName = Literal["ls", "lmmse", "gmm"]
 
@@ -26,10 +26,10 @@ class Estimator(nn.Module):
         shape = (components, antennas, antennas)
         self.register_buffer("covariances", torch.zeros(shape, dtype=torch.complex64))
 
-    def fit(self, h: Tensor, budget: Budget) -> None:
+    def fit(self, h: Tensor, run: TrainingRun) -> None:
         """Learn the prior from channels `[sample, antenna]`."""
         if len(self.weights):
-            mixture = fit_mixture(h, len(self.weights), budget)
+            mixture = fit_mixture(h, len(self.weights), run)
             self.weights, self.covariances = mixture.weights, mixture.covariances
 
     def forward(self, y: Tensor, pilots: Tensor, noise_variance: float) -> Tensor:

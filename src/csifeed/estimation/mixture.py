@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from csifeed.hermitian import features, from_features, outer_features
+from csifeed.algebra.hermitian import features, from_features, outer_features
 from csifeed.tensors import (
     TINY,
     complex_normal,
@@ -16,8 +16,8 @@ from csifeed.tensors import (
     seeded,
     trace,
 )
-from csifeed.training.budget import Budget
 from csifeed.training.progress import progress_bar
+from csifeed.training.run import TrainingRun
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _blend(weights: Tensor, matrices: Tensor) -> Tensor:
 def fit_mixture(
     x: Tensor,
     components: int,
-    budget: Budget,
+    run: TrainingRun,
     iterations: int = 20,
     shrinkage: float = 1.0,
     mirror: Tensor | None = None,
@@ -109,13 +109,13 @@ def fit_mixture(
     samples, size = x.shape
     overall = x.T @ x.conj() / samples
     overall = overall + 1e-4 * trace(overall) / size * identity_like(overall)
-    seeds = x[torch.randperm(samples, generator=seeded(budget.seed, 3))[:components]]
+    seeds = x[torch.randperm(samples, generator=seeded(run.seed, 3))[:components]]
     seeds = seeds[torch.arange(components) % len(seeds)]
     relative = (energy(seeds) / trace(overall))[:, None, None]
     covariances = 0.5 * from_features(outer_features(seeds)) + 0.5 * relative * overall
     mixture = Mixture(torch.full((components,), 1 / components, device=x.device), covariances)
     with progress_bar("fitting a Gaussian mixture") as advance:
-        for iteration in range(budget.rounds(iterations) if components > 1 else 1):
+        for iteration in range(run.rounds(iterations) if components > 1 else 1):
             counts, scatter = _statistics(x, mixture)
             relative = (trace(scatter) + 1e-3 * trace(overall)) / (counts + 1e-3) / trace(overall)
             scatter = scatter + shrinkage * relative[:, None, None] * overall
@@ -124,7 +124,7 @@ def fit_mixture(
                 covariances = (covariances + covariances[:, mirror][:, :, mirror].conj()) / 2
             mixture = Mixture((counts + 0.5) / (samples + components / 2), covariances)
             advance(iteration / iterations)
-            if budget.expired:
+            if run.expired:
                 break
     return mixture
 

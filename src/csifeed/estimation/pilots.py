@@ -11,13 +11,19 @@ from csifeed.tensors import complex_normal, power
 
 PilotRows = Literal["strongest", "spread"]
 
-# The SNRs that one trained model serves, and the one assumed where none is given.
+# The SNRs that one trained model serves, and the one that estimators take for no noise.
 SNR_RANGE_DB = (0.0, 20.0)
 ASSUMED_SNR_DB = 30.0
 
 
 def noise_variance(snr_db: float | None) -> float:
-    return 10 ** (-(ASSUMED_SNR_DB if snr_db is None else snr_db) / 10)
+    """None is no noise, here and everywhere."""
+    return 0.0 if snr_db is None else 10 ** (-snr_db / 10)
+
+
+def invertible(noise: float) -> float:
+    """The noise that an estimator assumes, since with none its matrices may be singular."""
+    return noise or noise_variance(ASSUMED_SNR_DB)
 
 
 def check_pilots(pilots: int | None, array: Array) -> None:

@@ -6,8 +6,9 @@ the total power is 1, and the SNR is `1 / noise_variance`. A covariance is `E[e 
 """
 
 from csifeed.precoding.linear import mrt, rzf, zf
+from csifeed.precoding.registry import register
 from csifeed.precoding.statistical import statistical_wmmse
 from csifeed.precoding.stochastic import stochastic_wmmse
 from csifeed.precoding.weighted_mmse import wmmse
 
-__all__ = ["mrt", "rzf", "statistical_wmmse", "stochastic_wmmse", "wmmse", "zf"]
+__all__ = ["mrt", "register", "rzf", "statistical_wmmse", "stochastic_wmmse", "wmmse", "zf"]

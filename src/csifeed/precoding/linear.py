@@ -8,17 +8,38 @@ from csifeed.tensors import TensorLike, identity_like
 
 
 def mrt(h: TensorLike, noise_variance: Noise = 1.0) -> Tensor:
-    """Maximum-ratio transmission, V = H^H. The noise is unused."""
+    """Maximum-ratio transmission, V = H^H. The noise is unused.
+
+    `h` is `[..., user, antenna]`, and the result `[..., antenna, user]` with total power 1.
+
+    Example:
+        >>> cf.precoding.mrt(torch.ones(3, 2, 4)).shape
+        torch.Size([3, 4, 2])
+    """
     return solve_in_batches(lambda h, _: h.mH, h, noise_variance)
 
 
 def zf(h: TensorLike, noise_variance: Noise = 1.0) -> Tensor:
-    """Zero forcing, V = H^+. The pseudo-inverse also serves dependent users; noise is unused."""
+    """Zero forcing, V = H^+. The pseudo-inverse also serves dependent users; noise is unused.
+
+    `h` is `[..., user, antenna]`, and the result `[..., antenna, user]` with total power 1.
+
+    Example:
+        >>> cf.precoding.zf(torch.ones(3, 2, 4)).shape
+        torch.Size([3, 4, 2])
+    """
     return solve_in_batches(lambda h, _: torch.linalg.pinv(h), h, noise_variance)
 
 
 def rzf(h: TensorLike, noise_variance: Noise) -> Tensor:
-    """Regularised zero forcing, V = H^H (H H^H + users noise_variance I)^-1."""
+    """Regularised zero forcing, V = H^H (H H^H + users noise_variance I)^-1.
+
+    `h` is `[..., user, antenna]`, and the result `[..., antenna, user]` with total power 1.
+
+    Example:
+        >>> cf.precoding.rzf(torch.ones(3, 2, 4), 0.1).shape
+        torch.Size([3, 4, 2])
+    """
 
     def solver(h: Tensor, noise: Tensor) -> Tensor:
         h = h.to(torch.complex128)

@@ -5,10 +5,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from csifeed.algebra.power_method import leading_eigenvector
 from csifeed.precoding.convergence import iterate
 from csifeed.precoding.problem import Noise, check_iterations, solve_in_batches
 from csifeed.precoding.weighted_mmse import solve_wmmse
-from csifeed.tensors import TINY, TensorLike, identity_like, leading_eigenvector, trace, unit
+from csifeed.tensors import TINY, TensorLike, identity_like, trace, unit
 
 # The steps from each user's own beam, after which the other start is compared.
 FIRST_STEPS = 10

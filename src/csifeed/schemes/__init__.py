@@ -1,1 +1,1 @@
-"""Feedback schemes: the contract, the registry, and one module or folder per family."""
+"""Feedback schemes: the contract and the registry here, and a folder for each family."""

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import BeforeValidator, PositiveInt, field_validator
@@ -30,10 +30,11 @@ from csifeed.tensors import (
     rows_per_batch,
     seeded,
 )
-from csifeed.training.budget import Budget
+from csifeed.training.run import TrainingRun
 
 MAX_BITS = 2**20
 Covariance = Callable[[int], Tensor]
+End = Literal["terminal", "station"]
 
 
 def as_tuple(value: Any) -> Any:
@@ -42,7 +43,7 @@ def as_tuple(value: Any) -> Any:
 
 
 class Settings(Record):
-    """A scheme's own settings. After a fit they hold all that decides the model's structure."""
+    """What a user asks of a scheme."""
 
     bits: Annotated[tuple[PositiveInt, ...], BeforeValidator(as_tuple)] = ()
 
@@ -59,6 +60,12 @@ class Settings(Record):
         return False
 
 
+class Structure(Record):
+    """What a fit decided. With the layout and the settings it fixes the shape of every tensor."""
+
+    bits: tuple[PositiveInt, ...]  # the report lengths that the model serves
+
+
 @dataclass(frozen=True)
 class Cost:
     """Real parameters, and real multiply-adds for one report; docs/conventions.md has the rule."""
@@ -72,22 +79,34 @@ class Cost:
 class Scheme(nn.Module, ABC):
     """Channel -> observation -> bits -> belief.
 
+    `cf.train` and `cf.load_scheme` give one. `rates` are the report lengths that it serves,
+    `settings` what was asked for, and `structure` what the fit decided. `cf.Terminal` and
+    `cf.Station` hold its two ends apart.
+
     A family implements `fit`, `_encode` and `_decode`, and a constructor that builds the empty
-    model from a layout and fitted settings. This class checks input, batches, pads and saves.
+    model from a layout, settings and, if it has a `structure_type`, a structure. Without one, the
+    fit writes its decisions into the settings. This class checks input, batches, pads and saves.
+
+    Example:
+        >>> reports = scheme.encode(scheme.observe(test, snr_db=20), snr_db=20)
+        >>> scheme.decode(reports, snr_db=20)
+        Belief(mean=(100, 8, 12), up_to='nothing')
     """
 
     name: ClassVar[str]
     settings_type: ClassVar[type[Settings]] = Settings
+    structure_type: ClassVar[type[Structure] | None] = None
     multi_rate: ClassVar[bool] = True
     learns: ClassVar[bool] = True  # if not, it may be scored on any channels
+    made_of: ClassVar[tuple[object, ...]] = ()  # a user's networks, which a study's cache watches
     up_to: UpTo = "nothing"
     pilot_spacing: int = 1
     level_tolerance_db: ClassVar[float] = 0.0  # how far from its training level it still works
 
-    def __init__(self, layout: Layout, settings: Any) -> None:
+    def __init__(self, layout: Layout, settings: Any, structure: Any = None) -> None:
         super().__init__()
         self.layout = layout
-        self.settings = settings
+        self.settings, self.structure = settings, structure
         self.pilot_matrix: Tensor | None
         self.register_buffer("pilot_matrix", None)
         self.trained_on: Tensor  # the keys of the channels that the fit could see
@@ -97,8 +116,8 @@ class Scheme(nn.Module, ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, training: Channels, validation: Channels, settings: Any, budget: Budget) -> Self:
-        """Make a model for the data. `settings.bits` must end up holding its rates."""
+    def fit(cls, training: Channels, validation: Channels, settings: Any, run: TrainingRun) -> Self:
+        """Make a model for the data."""
 
     @abstractmethod
     def _encode(self, observation: Tensor, bits: int, snr_db: float | None) -> Tensor:
@@ -111,7 +130,7 @@ class Scheme(nn.Module, ABC):
     @property
     def rates(self) -> tuple[int, ...]:
         """The report lengths that this scheme serves, in bits."""
-        return self.settings.bits
+        return (self.structure or self.settings).bits
 
     @property
     def pilots(self) -> int | None:
@@ -195,7 +214,7 @@ class Scheme(nn.Module, ABC):
             snr_db: That of the observation, if it has noise.
             check_level: Refuse an observation far from the level of the training set.
         """
-        bits = self.check_rate(bits)
+        bits = self.check_length(bits)
         what = "an observation [sample, pilot, observed subcarrier]"
         y = _checked(observation, self.observation_shape, what, snr_db)
         eigenvectors = self.layout.kind == "eigenvector"
@@ -256,9 +275,9 @@ class Scheme(nn.Module, ABC):
         """The length of these reports, if this model could have made them."""
         if report.ndim != 2 or not (report.dtype == torch.bool or report.eq(report != 0).all()):
             raise CsifeedError("reports must be [sample, bits] of booleans, or of zeros and ones")
-        return self.check_rate(report.shape[1])
+        return self.check_length(report.shape[1])
 
-    def check_rate(self, bits: int | None) -> int:
+    def check_length(self, bits: int | None) -> int:
         if bits is None and len(self.rates) == 1:
             return self.rates[0]
         if bits is None or bits not in self.rates:
@@ -267,6 +286,14 @@ class Scheme(nn.Module, ABC):
                 + ("; choose one with bits=" if bits is None else f", not {bits}")
             )
         return int(bits)
+
+    def private_tensors(self, end: End) -> list[str]:
+        """The modules and tensors that the other end does without, by name."""
+        return []
+
+    def retrain(self, end: End, training: Channels, validation: Channels, run: TrainingRun) -> None:
+        """Train one end further, with the other as it is."""
+        raise CsifeedError(f"{self.name} is fitted as a whole; only a network's ends train apart")
 
     def truncate(self, h: Tensor) -> Tensor | None:
         """What the scheme's delay window leaves of `h`; None if it has no window."""
@@ -302,15 +329,18 @@ class Scheme(nn.Module, ABC):
     @checked
     def save(self, path: PathLike, force: bool = False) -> None:
         """Write the model as safetensors. An existing file is replaced only with `force`."""
-        header = self._header() | {"fingerprint": self.fingerprint}
-        header["training"] = self.training_data.model_dump(mode="json")
-        write_tensors(path, MODEL, header, self.state_dict(), force)
+        write_tensors(path, MODEL, self.file_header(), self.state_dict(), force)
+
+    def file_header(self) -> dict[str, Any]:
+        training = self.training_data.model_dump(mode="json")
+        return self._header() | {"fingerprint": self.fingerprint, "training": training}
 
     def _header(self) -> dict[str, Any]:
         return {
             "scheme": self.name,
             "layout": self.layout.model_dump(mode="json"),
             "settings": self.settings.model_dump(mode="json"),
+            "structure": self.structure and self.structure.model_dump(mode="json"),
         }
 
     def _batch_size(self) -> int:

@@ -18,7 +18,14 @@ SNR_DB = 15.0
 
 @checked
 def check_contract(scheme: Scheme, test: Channels) -> None:
-    """Raise AssertionError unless the scheme keeps the rules of docs/conventions.md on `test`."""
+    """Raise AssertionError unless the scheme keeps the rules of docs/conventions.md on `test`.
+
+    Reports must have their length, depend on the channel, decode alike alone, in a batch and after
+    saving, and give a sound belief for any bits.
+
+    Example:
+        >>> cf.check_contract(scheme, test)
+    """
     observation = scheme.observe(test[:12], SNR_DB)
     with tempfile.TemporaryDirectory() as folder:
         scheme.save(Path(folder) / "model")

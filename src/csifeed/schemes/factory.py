@@ -17,7 +17,7 @@ from csifeed.schemes.training_data import TrainingData
 from csifeed.storage.atomic import PathLike
 from csifeed.storage.formats import MODEL
 from csifeed.storage.tensor_file import read_tensors
-from csifeed.training.budget import Budget, usable_device
+from csifeed.training.run import TrainingRun, usable_device
 
 VALIDATION_FRACTION, VALIDATION_ROWS = 0.1, 4000
 
@@ -38,13 +38,23 @@ def train(
 ) -> Scheme:
     """Fit a scheme to `channels`; with no name, our best one for this kind of data.
 
-    Further keywords are the scheme's own settings. A part of the channels is held back to choose
-    checkpoints and settings, unless `validation` is given. `minutes` is a wall-clock budget;
-    `steps` with `seed` repeats a run exactly.
+    Args:
+        channels: The training set.
+        scheme: A name from docs/schemes.md, or a subclass of `Scheme`.
+        bits: The report length, or several. Leave it out where the settings fix it.
+        pilots: How many pilots the terminal sees. By default it sees every antenna.
+        validation: Channels that choose checkpoints and settings. By default some are held back.
+        minutes: A limit on the wall-clock time.
+        steps: The gradient steps of each stage. With `seed`, they repeat a fit exactly.
+        settings: The scheme's own.
+
+    Example:
+        >>> cf.train(training, "pca", bits=[32, 64]).rates
+        (32, 64)
     """
-    budget = Budget.starting_now(minutes, steps, seed, device)
+    run = TrainingRun.starting_now(minutes, steps, seed, device)
     family, parsed = configure(scheme, {"bits": bits, "pilots": pilots, **settings})
-    return fit_scheme(family, parsed, channels, validation, budget)
+    return fit_scheme(family, parsed, channels, validation, run)
 
 
 def fit_scheme(
@@ -52,7 +62,7 @@ def fit_scheme(
     settings: Settings,
     channels: Channels,
     validation: Channels | None,
-    budget: Budget,
+    run: TrainingRun,
 ) -> Scheme:
     if not len(channels) or (validation is not None and not len(validation)):
         raise CsifeedError("there are no channels to train or to validate on")
@@ -62,21 +72,22 @@ def fit_scheme(
     if not family.learns:
         validation = channels if validation is None else validation
     elif validation is None:
-        held = min(VALIDATION_FRACTION, VALIDATION_ROWS / max(len(channels), 1))
-        channels, validation = _hold_back(channels, held, budget.seed)
+        channels, validation = hold_back(channels, run.seed)
         training_data = training_data.replace(warnings=channels.warnings)
     else:
         validation = validation.scaled_like(channels.layout)
         training_data.check_set(validation)
         seen.append(row_keys(validation))
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(budget.seed)
-        model = family.fit(channels, validation, settings, budget)
+        torch.default_generator.manual_seed(run.seed)
+        model = family.fit(channels, validation, settings, run)
     model.trained_on, model.training_data = torch.cat(seen).unique(), training_data
-    return model.to(budget.device).eval().requires_grad_(False)
+    return model.to(run.device).eval().requires_grad_(False)
 
 
-def _hold_back(channels: Channels, share: float, seed: int) -> tuple[Channels, ...]:
+def hold_back(channels: Channels, seed: int) -> tuple[Channels, ...]:
+    """Training and validation channels."""
+    share = min(VALIDATION_FRACTION, VALIDATION_ROWS / max(len(channels), 1))
     if channels.groups is None or len(channels.groups.unique()) > 1:
         return channels.split(seed, (1 - share, share))
     # Within one group, the end of the track is least like the rest.
@@ -104,22 +115,44 @@ def configure(
 
 @checked
 def load_scheme(path: PathLike, device: str | torch.device = "cpu") -> Scheme:
-    """Read a model that `Scheme.save` wrote."""
+    """Read a model that `Scheme.save` wrote, in this release or an earlier one.
+
+    Example:
+        >>> scheme.save("model.safetensors")
+        >>> cf.load_scheme("model.safetensors").fingerprint == scheme.fingerprint
+        True
+    """
     header, tensors = read_tensors(path, MODEL)
+    return restore(empty_model(header, path), header, tensors, path, device)
+
+
+def empty_model(header: Mapping[str, Any], path: PathLike) -> Scheme:
+    """The model that a file's header describes, without its tensors."""
     if header["scheme"] not in scheme_names():
         raise CsifeedError(
             f"{path} holds the scheme {header['scheme']!r}, which is not known here; import the "
             "module that defines it first, or install the package that publishes it"
         )
-    family = scheme_class(header["scheme"])
-    layout = Layout.parse(header["layout"], str(path))
+    family, what = scheme_class(header["scheme"]), str(path)
+    records: list[Any] = [family.settings_type.parse(header["settings"], what)]
+    if family.structure_type is not None:
+        records.append(family.structure_type.parse(header["structure"], what))
     with torch.random.fork_rng(devices=[]):
-        model = family(layout, family.settings_type.parse(header["settings"], str(path)))
+        return family(Layout.parse(header["layout"], what), *records)
+
+
+def restore(
+    model: Scheme,
+    header: Mapping[str, Any],
+    tensors: Mapping[str, torch.Tensor],
+    path: PathLike,
+    device: str | torch.device,
+) -> Scheme:
     model.trained_on = tensors["trained_on"]
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:
-        raise CsifeedError(f"{path} does not hold the tensors of a {family.name} model") from error
+        raise CsifeedError(f"{path} does not hold the tensors of a {model.name} model") from error
     model.training_data = TrainingData.parse(header["training"], str(path))
     model.keep_fingerprint(header["fingerprint"])
     return model.to(usable_device(device)).eval().requires_grad_(False)

@@ -54,6 +54,7 @@ class Format:
 
 CHANNELS = Format("csifeed-channels", 2, {1: migrations.channels_from_1})
 MODEL = Format("csifeed-model", 2, {1: migrations.model_from_1})
+PART = Format("csifeed-part", 1)  # one end of a model
 RESULTS = Format("csifeed-results", 2, {1: migrations.results_from_1})
 REPORTS = Format("csifeed-reports", 2)
 EXPORT = Format("csifeed-export", 2, {1: migrations.export_from_1})

@@ -1,1 +1,1 @@
-"""Comparing schemes: scoring, intervals, study files, and the results page."""
+"""Comparing schemes: scoring them, running a study file, and reporting the results."""

@@ -1,135 +1,35 @@
-"""What a study or an evaluation found, and its JSON file."""
+"""Results as users hold them: printed, saved and loaded."""
 
 import json
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 from csifeed.arguments import checked
 from csifeed.channels.dataset import Channels
-from csifeed.channels.layout import Layout
-from csifeed.errors import CsifeedError, Record, unknown
-from csifeed.schemes.base import Cost
+from csifeed.errors import CsifeedError
 from csifeed.storage.atomic import PathLike
 from csifeed.storage.formats import RESULTS
-from csifeed.studies.intervals import Estimate
-
-PERFECT_CSI = "perfect CSI"
-WARNING = "Warning: "
-MOST_POINTS = 2000
+from csifeed.studies.findings import Findings
+from csifeed.studies.reporting.table_formats import as_text
+from csifeed.studies.reporting.tables import main_table
 
 
-class Metric(NamedTuple):
-    title: str
-    unit: str
-    digits: int
-    sign: int  # +1 if more is better
+class Results(Findings):
+    """What `evaluate` or a study found. `print` gives its table.
 
-    @property
-    def heading(self) -> str:
-        return f"{self.title} ({self.unit})"
+    Attributes:
+        points: One for each line and condition, with `label`, `bits`, `snr_db` and so on. Its
+            `metrics`, and its paired `differences` from the baseline, have a `mean` and the `low`
+            and `high` ends of a 95% interval.
+        notes: What qualifies the figures, with the `warnings` about the data first.
+        failures: The jobs of a study that did not finish.
 
-
-METRICS = {
-    "sum_rate": Metric("Sum-rate", "bit/s/Hz", 2, +1),
-    "percent_of_perfect": Metric("Share of perfect CSI", "%", 1, +1),
-    "nmse_db": Metric("NMSE", "dB", 2, -1),
-    "truncated_nmse_db": Metric("Truncated NMSE", "dB", 2, -1),
-    "truncation_floor_db": Metric("Truncation floor", "dB", 2, -1),
-    "sgcs": Metric("SGCS", "0 to 1", 3, +1),
-    "cosine": Metric("Cosine similarity", "0 to 1", 3, +1),
-}
-CAPTIONS = {
-    "bits": "{} bits",
-    "snr_db": "{:g} dB",
-    "pilots": "{} pilots",
-    "users": "{} users",
-    "array": "array {}",
-}
-
-
-def check_points(count: int) -> None:
-    if count > MOST_POINTS:
-        raise CsifeedError(f"the sweep has {count:,} points or more; the limit is {MOST_POINTS:,}")
-
-
-def caption(sweep: dict[str, Any]) -> str:
-    return ", ".join(text.format(sweep[axis]) for axis, text in CAPTIONS.items() if axis in sweep)
-
-
-class Place(Record):
-    """Which line was scored, and under which condition."""
-
-    label: str
-    scheme: str | None = None  # None for perfect CSI and for estimates made elsewhere
-    precoder: str | None = None
-    bits: int | None = None  # the report's own length
-    budget: int | None = None  # the length that was asked for, to which a report is padded
-    bits_verified: bool = True
-    pilots: int | None = None
-    snr_db: float | None = None
-    users: int | None = None
-    array: str | None = None
-    # The sweep's values that apply. A line that lacks an axis holds for all of that axis.
-    sweep: dict[str, int | float | str] = {}
-    cost: Cost | None = None
-
-    @property
-    def line(self) -> str:
-        return f"{self.label}, {self.precoder}" if self.precoder else self.label
-
-    @property
-    def is_reference(self) -> bool:
-        return self.bits is None
-
-    def meets(self, sweep: dict[str, Any]) -> bool:
-        return all(self.sweep.get(axis, value) == value for axis, value in sweep.items())
-
-
-class Point(Place):
-    """A metric that the belief makes meaningless is absent, and shown as n/a."""
-
-    metrics: dict[str, Estimate]
-    # These metrics minus those of `points[baseline]`, on the same channels, groups and noise.
-    baseline: int | None = None
-    differences: dict[str, Estimate] = {}
-
-
-class Failure(Record):
-    job: str
-    message: str
-
-
-class Results(Record):
-    title: str
-    description: str = ""
-    layout: Layout
-    test_channels: int
-    metric: str  # the one that leads the page
-    points: list[Point]
-    failures: list[Failure] = []
-    notes: list[str] = []
-    seeds: list[int]
-    environment: dict[str, str]
-    study: dict[str, Any] | None = None
-
-    @property
-    def target_percent(self) -> float | None:
-        """The share of the perfect-CSI sum-rate that the study asks for."""
-        return (self.study or {}).get("target_percent")
-
-    @property
-    def warnings(self) -> list[str]:
-        """The doubts about the data, which are among the notes."""
-        return [note for note in self.notes if note.startswith(WARNING)]
-
-    def select(self, **wanted: Any) -> list[Point]:
-        """The points with these values, such as `label="dft", snr_db=15`."""
-        for key in wanted.keys() - {*Point.model_fields, "line", "is_reference"}:
-            raise unknown("key", key, Point.model_fields)
-        return [p for p in self.points if all(getattr(p, k) == v for k, v in wanted.items())]
-
-    def to_json(self, indent: int | None = 1) -> str:
-        return json.dumps(RESULTS.stamp(self.model_dump(mode="json")), indent=indent)
+    Example:
+        >>> results = cf.evaluate(scheme, test)
+        >>> nmse = results.select(label="pca", bits=64)[0].metrics["nmse_db"]
+        >>> nmse.low < nmse.mean < nmse.high
+        True
+    """
 
     @classmethod
     @checked
@@ -148,12 +48,10 @@ class Results(Record):
 
         With `data`, the page also pictures those channels.
         """
-        from csifeed.studies.output import write_results
+        # Matplotlib takes half a second to import.
+        from csifeed.studies.reporting.output import write_results
 
         return write_results(self, Path(folder), force, data)
 
     def __str__(self) -> str:
-        from csifeed.studies.table_formats import as_text
-        from csifeed.studies.tables import main_table
-
         return as_text(main_table(self))

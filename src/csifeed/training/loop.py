@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from csifeed.tensors import seeded
-from csifeed.training import ranks
-from csifeed.training.budget import Budget
+from csifeed.training import processes
 from csifeed.training.checkpoint import Checkpoint, FitState
 from csifeed.training.progress import progress_bar
+from csifeed.training.run import TrainingRun
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def optimize(
     training: Tensor,
     validation: Tensor,
     recipe: Recipe,
-    budget: Budget,
+    run: TrainingRun,
     title: str,
     parameters: Iterable[Any] | None = None,
     validation_loss: Loss | None = None,
@@ -64,13 +64,13 @@ def optimize(
     )
     peaks = [group["lr"] for group in optimizer.param_groups]
     trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    ranks.copy_from_first(model.state_dict().values())
-    state = FitState(model, optimizer, seeded(budget.seed, 1, ranks.rank()))
-    checkpoint = Checkpoint(budget.checkpoints, title)
+    processes.copy_from_first(model.state_dict().values())
+    state = FitState(model, optimizer, seeded(run.seed, 1, processes.process_number()))
+    checkpoint = Checkpoint(run.checkpoints, title)
 
     def validate() -> float:
         started = time.monotonic()
-        value = _mean_loss(model, validation_loss or loss, validation, recipe, budget)
+        value = _mean_loss(model, validation_loss or loss, validation, recipe, run)
         if value < state.best_loss or not state.best_weights:
             state.best_loss = value if math.isfinite(value) else math.inf
             state.best_weights = copy.deepcopy(model.state_dict())
@@ -81,21 +81,21 @@ def optimize(
     if resumed:
         log.info("%s: going on from step %d", title, state.step)
     validation_seconds = 0.0 if resumed else validate()
-    fraction_done = _clock(state, recipe, budget, reserve=1.5 * validation_seconds)
+    fraction_done = _clock(state, recipe, run, reserve=1.5 * validation_seconds)
     with progress_bar(title) as advance:
-        while (progress := ranks.agreed(fraction_done())) < 1:
+        while (progress := processes.agreed(fraction_done())) < 1:
             # Validations crowd at the start, where a small data set has its best point.
             if (due := int(recipe.validations * math.sqrt(progress))) > state.validations:
                 state.validations = due
                 validate()
             for group, peak in zip(optimizer.param_groups, peaks, strict=True):
                 group["lr"] = peak * recipe.schedule(progress)
-            shape = (ranks.share(recipe.batch_size),)
+            shape = (processes.share(recipe.batch_size),)
             batch = training[torch.randint(len(training), shape, generator=state.generator)]
             optimizer.zero_grad()
             model.train()
-            loss(batch.to(budget.device), state.generator).backward()
-            ranks.average_gradients(trained)
+            loss(batch.to(run.device), state.generator).backward()
+            processes.average_gradients(trained)
             if nn.utils.clip_grad_norm_(trained, 1.0, foreach=True).isfinite():
                 optimizer.step()
             state.step, state.progress = state.step + 1, progress
@@ -107,21 +107,23 @@ def optimize(
     checkpoint.save(state, now=True)
     optimizer.zero_grad()
     model.load_state_dict(state.best_weights)
-    ranks.copy_from_first(model.state_dict().values())
+    processes.copy_from_first(model.state_dict().values())
     model.eval()
     return state.best_loss
 
 
-def _clock(state: FitState, recipe: Recipe, budget: Budget, reserve: float) -> Callable[[], float]:
+def _clock(
+    state: FitState, recipe: Recipe, run: TrainingRun, reserve: float
+) -> Callable[[], float]:
     """A function that gives the fraction of the budget that is spent."""
     started, before = time.monotonic(), state.progress
-    steps = recipe.steps if budget.steps is None and budget.deadline is None else budget.steps
+    steps = recipe.steps if run.steps is None and run.deadline is None else run.steps
 
     def fraction() -> float:
         by_steps = 0.0 if steps is None else state.step / steps if steps else 1.0
-        if budget.deadline is None:
+        if run.deadline is None:
             return by_steps
-        available = budget.deadline - reserve - started
+        available = run.deadline - reserve - started
         return max(
             by_steps, before + (time.monotonic() - started) / available if available > 0 else 1
         )
@@ -130,8 +132,10 @@ def _clock(state: FitState, recipe: Recipe, budget: Budget, reserve: float) -> C
 
 
 @torch.no_grad()
-def _mean_loss(model: nn.Module, loss: Loss, data: Tensor, recipe: Recipe, budget: Budget) -> float:
+def _mean_loss(
+    model: nn.Module, loss: Loss, data: Tensor, recipe: Recipe, run: TrainingRun
+) -> float:
     model.eval()
-    generator = seeded(budget.seed, 2)  # the same noise at every validation
+    generator = seeded(run.seed, 2)  # the same noise at every validation
     batches = data.split(4 * recipe.batch_size)
-    return sum(loss(b.to(budget.device), generator).item() * len(b) for b in batches) / len(data)
+    return sum(loss(b.to(run.device), generator).item() * len(b) for b in batches) / len(data)

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from csifeed.channels.dataset import Channels
 from csifeed.metrics import sgcs
-from csifeed.schemes.base import Settings, as_tuple, largest_fitting
+from csifeed.schemes.base import Settings, Structure, as_tuple, largest_fitting
 from csifeed.schemes.nr.etype2_format import Format, allowed_combinations
 from csifeed.schemes.nr.etype2_search import choose_beams, choose_layer
 from csifeed.schemes.nr.ports import MOST_SUBBANDS, Codebook, oversampling
-from csifeed.training.budget import Budget
+from csifeed.training.run import TrainingRun
 
 
 class EType2Settings(Settings):
@@ -27,24 +27,34 @@ class EType2Settings(Settings):
         return bool(self.combination)
 
 
+class EType2Structure(Structure):
+    combination: tuple[int, ...]  # for each length
+    r: Literal[1, 2]
+
+
 class EnhancedType2(Codebook):
+    """A few beams times a few delays, with the amplitudes and phases of the strongest pairs."""
+
     name = "etype2"
     settings_type = EType2Settings
+    structure_type = EType2Structure
 
     @classmethod
     def fit(
-        cls, training: Channels, validation: Channels, settings: EType2Settings, budget: Budget
+        cls, training: Channels, validation: Channels, settings: EType2Settings, run: TrainingRun
     ) -> Self:
         layout = training.layout
         r = settings.r or (2 if layout.subcarriers > MOST_SUBBANDS else 1)
         numbers = settings.combination or allowed_combinations(layout.array, r)
         sizes = {n: sum(Format.of(layout.array, layout.subcarriers, n, r).widths) for n in numbers}
-        rates = settings.bits or tuple(sorted(set(sizes.values())))
-        largest_fitting(list(sizes.values()), rates[0], cls.name)
+        lengths = settings.bits or tuple(sorted(set(sizes.values())))
+        largest_fitting(list(sizes.values()), lengths[0], cls.name)
 
         @cache
         def quality(number: int) -> float:
-            model = cls(layout, settings.replace(r=r, bits=(sizes[number],), combination=(number,)))
+            model = cls(
+                layout, settings, EType2Structure(r=r, bits=(sizes[number],), combination=(number,))
+            )
             return sgcs(h, model.decode(model.encode(h)).mean)
 
         def best(bits: int) -> int:
@@ -55,11 +65,15 @@ class EnhancedType2(Codebook):
             return max(fitting, key=quality) if len(fitting) > 1 else fitting[0]
 
         h = validation.gather(limit=500)
-        return cls(layout, settings.replace(r=r, bits=rates, combination=tuple(map(best, rates))))
+        return cls(
+            layout,
+            settings,
+            EType2Structure(r=r, bits=lengths, combination=tuple(map(best, lengths))),
+        )
 
     def format(self, bits: int) -> Format:
-        number = self.settings.combination[self.rates.index(bits)]
-        return Format.of(self.layout.array, self.layout.subcarriers, number, self.settings.r)
+        number = self.structure.combination[self.rates.index(bits)]
+        return Format.of(self.layout.array, self.layout.subcarriers, number, self.structure.r)
 
     def used_bits(self, bits: int) -> int:
         return sum(self.format(bits).widths)

@@ -129,12 +129,12 @@ class Format:
         count = self.nonzero - 1
         sizes = [2, 5, count, count, 2 * self.beams * self.delays]
         rotation, heads, k2, c, bitmap = unpack(report, self.widths).split(sizes, 1)
-        subset, rank, reference, start, delay_subset = heads.T
+        subset, place, reference, start, delay_subset = heads.T
         window = -(-start % self.span)
         delays = _subset(delay_subset, self.span, self.delays - 1, first=1)
         if self.windowed:
             delays = delays + (delays >= self.span + window[:, None]) * (self.subbands - self.span)
-        strongest = (bitmap[:, : 2 * self.beams].cumsum(1) > rank[:, None]).byte().argmax(1)
+        strongest = (bitmap[:, : 2 * self.beams].cumsum(1) > place[:, None]).byte().argmax(1)
         sent = bitmap.scatter(1, strongest[:, None], 0)
         sent = sent * (sent.cumsum(1) <= count)
         # Slot 0 holds the strongest coefficient's fixed amplitude and phase.

@@ -10,6 +10,7 @@ from csifeed.schemes.nr.etype2_format import Format, Layer, amplitudes, referenc
 from csifeed.tensors import TINY, power, unit
 
 ROUNDS = 4
+UNSENT_WORTH = 0.1  # only breaks ties between delays
 
 
 def choose_beams(precoders: Tensor, bases: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -77,7 +78,7 @@ def _choose_delays(powers: Tensor, form: Format) -> tuple[Tensor, Tensor]:
     """Delay 0 and the best M - 1 others, inside the best window where there is one."""
     # Only the K0 largest coefficients can be sent, so the rest count for little.
     threshold = powers.flatten(1).topk(form.nonzero).values[:, -1, None, None]
-    worth = (powers * torch.where(powers >= threshold, 1, 0.1)).sum(1)
+    worth = (powers * torch.where(powers >= threshold, 1, UNSENT_WORTH)).sum(1)
     worth[:, 0] = torch.inf
     starts = -torch.arange(form.span if form.windowed else 1, device=powers.device)
     windows = (starts[:, None] + torch.arange(form.span, device=powers.device)) % form.subbands

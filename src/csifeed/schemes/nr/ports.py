@@ -47,8 +47,8 @@ class Codebook(Scheme):
     up_to = "subband-scale"
     beams: Tensor
 
-    def __init__(self, layout: Layout, settings: Any) -> None:
-        super().__init__(layout, settings)
+    def __init__(self, layout: Layout, settings: Any, structure: Any) -> None:
+        super().__init__(layout, settings, structure)
         self.register_buffer("beams", beam_vectors(layout.array), persistent=False)
 
     @abstractmethod

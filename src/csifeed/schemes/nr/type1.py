@@ -9,10 +9,10 @@ from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
 from csifeed.coding.bitfields import pack, unpack, width_of
 from csifeed.errors import CsifeedError
-from csifeed.schemes.base import Settings, largest_fitting
+from csifeed.schemes.base import Settings, Structure, largest_fitting
 from csifeed.schemes.nr.ports import MOST_SUBBANDS, Codebook, oversampling
 from csifeed.tensors import power
-from csifeed.training.budget import Budget
+from csifeed.training.run import TrainingRun
 
 # phi_n = exp(j pi n / 2)
 CO_PHASES = torch.tensor([1, 1j, -1, -1j], dtype=torch.complex64)
@@ -34,12 +34,15 @@ def field_widths(layout: Layout, mode: int) -> list[int]:
 
 
 class Type1(Codebook):
+    """One beam for the band, and for each subband the phase between the polarisations."""
+
     name = "type1"
     settings_type = Type1Settings
+    structure_type = Structure
 
     @classmethod
     def fit(
-        cls, training: Channels, validation: Channels, settings: Type1Settings, budget: Budget
+        cls, training: Channels, validation: Channels, settings: Type1Settings, run: TrainingRun
     ) -> Self:
         layout = training.layout
         size = sum(field_widths(layout, settings.mode))
@@ -48,7 +51,7 @@ class Type1(Codebook):
                 f"type1 allows 1 to {MOST_SUBBANDS} subbands, not {layout.subcarriers}"
             )
         largest_fitting([size], min(settings.bits, default=size), cls.name)
-        return cls(layout, settings.replace(bits=settings.bits or (size,)))
+        return cls(layout, settings, Structure(bits=settings.bits or (size,)))
 
     def used_bits(self, bits: int) -> int:
         return sum(field_widths(self.layout, self.settings.mode))

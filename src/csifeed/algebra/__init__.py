@@ -1,0 +1,1 @@
+"""Linear algebra that knows no radio: Hermitian forms, principal components, real pairs."""

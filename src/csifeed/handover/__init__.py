@@ -1,0 +1,1 @@
+"""What leaves csifeed: report files, decoded arrays, and the folder for a modem team."""

@@ -1,0 +1,92 @@
+"""The folder that hands a model over: test vectors, the model and, for a network, ONNX halves."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from csifeed.arguments import checked
+from csifeed.channels.dataset import Channels
+from csifeed.errors import CsifeedError
+from csifeed.handover.onnx_halves import onnx_halves
+from csifeed.schemes.base import Scheme
+from csifeed.schemes.networks.neural import NeuralScheme
+from csifeed.storage.arrays import write_named
+from csifeed.storage.atomic import PathLike, atomic, check_writable
+from csifeed.storage.formats import EXPORT
+from csifeed.storage.memory import check_fits
+from csifeed.tensors import seeded
+
+# Not "model.safetensors", which may be the user's own file in the same folder.
+REFERENCE = "reference.safetensors"
+MOST_VECTORS = 100_000
+
+
+def file_names(scheme: Scheme, format: str) -> list[str]:
+    halves = ["terminal.onnx", "station.onnx"] if isinstance(scheme, NeuralScheme) else []
+    return [f"vectors.{format}", "export.json", *halves, REFERENCE]
+
+
+@checked
+def export(
+    scheme: Scheme,
+    out: PathLike,
+    channels: Channels | None = None,
+    bits: int | None = None,
+    snr_db: float | None = None,
+    vectors: int = 16,
+    format: Literal["npz", "mat"] = "npz",
+    force: bool = False,
+) -> list[Path]:
+    """Write the folder that docs/handover.md describes, for one report length.
+
+    Args:
+        channels: The test vectors come from the first of these or, without any, from channels that
+            the model decodes from random reports.
+        bits: The report length, if the model serves several.
+        snr_db: That of the vectors' observations. By default there is no noise.
+        vectors: How many test vectors.
+        format: Their file type.
+
+    Returns:
+        The files. ONNX files have been checked against onnxruntime.
+
+    Example:
+        >>> [path.name for path in cf.export(scheme, "handover", test)]
+        ['vectors.npz', 'export.json', 'reference.safetensors']
+    """
+    bits, out = scheme.check_length(bits), Path(out)
+    if not 1 <= vectors <= MOST_VECTORS:
+        raise CsifeedError(f"vectors must be from 1 to {MOST_VECTORS:,}, not {vectors}")
+    check_fits(vectors * (64 * scheme.layout.entries + 16 * bits), f"{vectors} test vectors")
+    if scheme.layout.kind == "eigenvector":
+        snr_db = None
+    paths = [check_writable(out / name, force) for name in file_names(scheme, format)]
+    if channels is None:
+        h = scheme.decode(torch.rand(vectors, bits, generator=seeded(0)) < 0.5).mean
+    else:
+        h = scheme.on_scale(channels)[:vectors].h
+    observation = scheme.observe(h, snr_db, check_level=False)
+    report = scheme.encode(observation, bits, snr_db, check_level=False)
+    arrays = {"h": h, "observation": observation, **scheme.fields(report), "bits": report.byte()}
+    arrays["mean"] = scheme.decode(report, snr_db).mean
+    if scheme.pilot_matrix is not None:
+        arrays["pilots"] = scheme.pilot_matrix
+    facts: dict[str, Any] = {"scheme": scheme.name, "model": scheme.fingerprint, "bits": bits}
+    facts |= {"snr_db": snr_db, "up_to": scheme.up_to, "pilot_spacing": scheme.pilot_spacing}
+    facts |= {key: scheme.file_header()[key] for key in ("layout", "settings", "structure")}
+    graphs = []
+    if isinstance(scheme, NeuralScheme):
+        facts["symbol_bits"] = scheme.widths(bits)
+        graphs = onnx_halves(scheme, bits, torch.view_as_real(observation), arrays["symbols"])
+    # Nothing moves into place until all is written.
+    with ExitStack() as stack:
+        vector_file, *others, model = (stack.enter_context(atomic(path, force)) for path in paths)
+        write_named(vector_file, {k: array.numpy(force=True) for k, array in arrays.items()}, force)
+        contents = json.dumps(EXPORT.stamp(facts)).encode(), *graphs
+        for file, content in zip(others, contents, strict=True):
+            file.write_bytes(content)
+        scheme.save(model)
+    return paths

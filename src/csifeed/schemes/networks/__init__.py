@@ -1,0 +1,1 @@
+"""Autoencoders: those of the two papers, their rivals, and users' own."""

@@ -1,0 +1,148 @@
+"""The terminal and the base station of a model, each on its own."""
+
+import copy
+from collections.abc import Iterator
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from csifeed.arguments import checked
+from csifeed.belief import Belief
+from csifeed.channels.dataset import Channels
+from csifeed.channels.identity import row_keys
+from csifeed.errors import CsifeedError
+from csifeed.schemes.base import End, Scheme
+from csifeed.schemes.factory import empty_model, hold_back, restore
+from csifeed.storage.atomic import PathLike
+from csifeed.storage.formats import PART
+from csifeed.storage.tensor_file import read_tensors, write_tensors
+from csifeed.tensors import TensorLike
+from csifeed.training.run import TrainingRun
+
+
+class Part:
+    """One end of a model. It holds nothing that only the other end needs.
+
+    `fingerprint` is that of the model, and stays when a part is trained further, so it tells which
+    parts and which reports go together.
+    """
+
+    end: ClassVar[End]
+    other_end: ClassVar[End]
+
+    @checked
+    def __init__(self, scheme: Scheme) -> None:
+        self.fingerprint, self.layout, self.rates = scheme.fingerprint, scheme.layout, scheme.rates
+        self._header = scheme.file_header()
+        self._model = copy.deepcopy(scheme)
+        for _, tensor in _private(self._model, self.other_end):
+            tensor.zero_()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The tensors of this end."""
+        others = dict(_private(self._model, self.other_end))
+        return {name: t for name, t in self._model.state_dict().items() if name not in others}
+
+    @checked
+    def save(self, path: PathLike, force: bool = False) -> None:
+        """Write this end as safetensors. An existing file is replaced only with `force`."""
+        write_tensors(path, PART, self._header | {"end": self.end}, self.state_dict(), force)
+
+    @classmethod
+    @checked
+    def load(cls, path: PathLike, device: str | torch.device = "cpu") -> Self:
+        """Read what `save` wrote."""
+        header, tensors = read_tensors(path, PART)
+        if header["end"] != cls.end:
+            raise CsifeedError(f"{path} holds a {header['end']}, not a {cls.end}")
+        model = empty_model(header, path)
+        return cls(
+            restore(model, header, dict(_private(model, cls.other_end)) | tensors, path, device)
+        )
+
+    @checked
+    def joined(self, other: "Part") -> Scheme:
+        """The whole model of this part and the other end."""
+        if (other.end, other.fingerprint) != (self.other_end, self.fingerprint):
+            raise CsifeedError(f"this {self.end} needs the {self.other_end} of the same model")
+        model = copy.deepcopy(self._model)
+        station, terminal = sorted((self, other), key=lambda part: part.end)
+        seen = torch.cat([part._model.trained_on.cpu() for part in (self, other)]).unique()
+        model.trained_on = seen.to(model.device)
+        model.load_state_dict(terminal.state_dict() | station.state_dict() | {"trained_on": seen})
+        model.keep_fingerprint(self.fingerprint)
+        return model
+
+    @checked
+    def trained(
+        self,
+        other: "Part",
+        channels: Channels,
+        *,
+        minutes: float | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """This end of a network, trained further on `channels` against an `other` that stays.
+
+        `minutes`, `steps` and `seed` are as in `train`.
+        """
+        model = self.joined(other)
+        run = TrainingRun.starting_now(minutes, steps, seed, model.device)
+        training, validation = hold_back(model.on_scale(channels), seed)
+        model.retrain(self.end, training, validation, run)
+        model.trained_on = torch.cat(
+            [model.trained_on, row_keys(channels).to(model.device)]
+        ).unique()
+        model.keep_fingerprint(self.fingerprint)
+        return type(self)(model)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} of {self._model!r}"
+
+
+class Terminal(Part):
+    """The end that observes channels and encodes reports.
+
+    Example:
+        >>> cf.Terminal(scheme).save("terminal.safetensors")
+        >>> terminal = cf.Terminal.load("terminal.safetensors")
+        >>> terminal.encode(terminal.observe(test)).shape
+        torch.Size([100, 64])
+    """
+
+    end, other_end = "terminal", "station"
+
+    def observe(
+        self, h: TensorLike | Channels, snr_db: float | None = None, seed: int = 0
+    ) -> Tensor:
+        """As `Scheme.observe`."""
+        return self._model.observe(h, snr_db, seed)
+
+    def encode(
+        self, observation: TensorLike, bits: int | None = None, snr_db: float | None = None
+    ) -> Tensor:
+        """As `Scheme.encode`."""
+        return self._model.encode(observation, bits, snr_db)
+
+
+class Station(Part):
+    """The end that decodes reports into beliefs.
+
+    Example:
+        >>> terminal, station = cf.Terminal(scheme), cf.Station(scheme)
+        >>> station.decode(terminal.encode(terminal.observe(test))).mean.shape
+        torch.Size([100, 8, 12])
+    """
+
+    end, other_end = "station", "terminal"
+
+    def decode(self, report: TensorLike, snr_db: float | None = None) -> Belief:
+        """As `Scheme.decode`."""
+        return self._model.decode(report, snr_db)
+
+
+def _private(model: Scheme, end: End) -> Iterator[tuple[str, Tensor]]:
+    prefixes = tuple(f"{name}." for name in model.private_tensors(end))
+    return ((n, t) for n, t in model.state_dict().items() if f"{n}.".startswith(prefixes))

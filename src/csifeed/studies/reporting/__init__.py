@@ -1,0 +1,1 @@
+"""From results to sentences, tables, plots and the page."""

@@ -1,0 +1,129 @@
+"""Results as tables of text cells."""
+
+from dataclasses import asdict, dataclass
+
+from csifeed.studies.axes import AXES
+from csifeed.studies.findings import METRICS, Findings, Point
+from csifeed.studies.reporting.savings import savings
+from csifeed.studies.reporting.target import needs
+
+COSTS = {
+    "terminal_parameters": "Terminal parameters",
+    "terminal_multiply_adds": "Terminal multiply-adds",
+    "station_parameters": "Base-station parameters",
+    "station_multiply_adds": "Base-station multiply-adds",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1  # the others hold numbers
+
+
+def main_table(results: Findings, brief: bool = False) -> Table:
+    """`brief` leaves out the cosine, to suit a terminal."""
+    points = results.points
+    metrics = [m for m in METRICS if any(m in p.metrics for p in points)]
+    metrics = [m for m in metrics if not (brief and m == "cosine" != results.metric)]
+    axes = _used_axes(points)
+    rows = [
+        [p.line, *_conditions(p, axes)]
+        + [p.metrics[m].text(METRICS[m].digits) if m in p.metrics else "n/a" for m in metrics]
+        for p in points
+    ]
+    headings = [
+        "Scheme",
+        *(AXES[axis].heading for axis in axes),
+        *(METRICS[m].heading for m in metrics),
+    ]
+    return Table("All results, with 95% intervals", headings, rows)
+
+
+def difference_table(results: Findings) -> Table:
+    metric, axes = METRICS[results.metric], _used_axes(results.points)
+    rows = []
+    for point in results.points:
+        if point.baseline is None or results.metric not in point.differences:
+            continue
+        baseline, difference = results.points[point.baseline], point.differences[results.metric]
+        clear = difference.low is not None and difference.low * (difference.high or 0) > 0
+        verdict = (
+            ("better" if metric.sign * difference.mean > 0 else "worse") if clear else "unclear"
+        )
+        against = f"{baseline.line}, {baseline.bits} bits"
+        cells = [*_conditions(point, axes), difference.text(metric.digits), verdict]
+        rows.append([point.line, against, *cells])
+    headings = [
+        "Scheme",
+        "Minus",
+        *(AXES[axis].heading for axis in axes),
+        metric.heading,
+        "Verdict",
+    ]
+    return Table("Paired differences", headings, rows, text_columns=2)
+
+
+def savings_table(results: Findings) -> Table:
+    metric, axes = METRICS[results.metric], _used_axes(results.points)
+    rows = []
+    for saving in savings(results):
+        bits, saved = "not reached", "n/a"
+        if saving.fraction is not None:
+            bits = f"{'≤ ' * saving.at_most}{saving.bits:.0f}"
+            saved = f"{'≥ ' * saving.at_most}{saving.fraction:z.0%}"
+        quality = f"{saving.target.metrics[results.metric].mean:.{metric.digits}f}"
+        conditions = _conditions(saving.target, axes)
+        rows.append([saving.line, saving.target.line, *conditions, quality, bits, saved])
+    headings = [
+        "Scheme",
+        "Equals",
+        *(AXES[a].heading for a in axes),
+        metric.heading,
+        "Needs bits",
+        "Saved",
+    ]
+    return Table(f"Bits saved at equal {metric.title}", headings, rows, text_columns=2)
+
+
+def target_table(results: Findings) -> Table:
+    axes, share = _used_axes(results.points), METRICS["percent_of_perfect"]
+    rows = [
+        [need.point.line, *_conditions(need.point, axes), need.share.text(1), need.verdict]
+        for need in needs(results)
+    ]
+    title = f"The fewest bits for {results.target_percent or 0:g}% of the perfect-CSI sum-rate"
+    return Table(
+        title, ["Scheme", *(AXES[a].heading for a in axes), share.heading, "Verdict"], rows
+    )
+
+
+def cost_table(results: Findings) -> Table:
+    costs = {(p.label, p.bits): asdict(p.cost) for p in results.points if p.cost}
+    rows = [
+        [label, str(bits), *(f"{cost[key]:,}" for key in COSTS)]
+        for (label, bits), cost in costs.items()
+    ]
+    return Table("Size, and work for one report", ["Scheme", "Bits", *COSTS.values()], rows)
+
+
+def all_tables(results: Findings) -> list[Table]:
+    makers = (target_table, main_table, difference_table, savings_table, cost_table)
+    return [table for make in makers if (table := make(results)).rows]
+
+
+def _used_axes(points: list[Point]) -> list[str]:
+    return [axis for axis in AXES if any(getattr(p, axis) is not None for p in points)]
+
+
+def _conditions(point: Point, axes: list[str]) -> list[str]:
+    def cell(axis: str) -> str:
+        value = getattr(point, axis)
+        if value is None:
+            return "all" if axis == "pilots" and not point.is_reference else "-"
+        text = f"{value:g}" if isinstance(value, float) else str(value)
+        return f"{text} (unverified)" if axis == "bits" and not point.bits_verified else text
+
+    return [cell(axis) for axis in axes]

@@ -1,0 +1,1 @@
+"""From a study file to its jobs, their cache and their results."""

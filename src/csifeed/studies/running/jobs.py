@@ -1,0 +1,250 @@
+"""A study as independent jobs: each fits one model, and scores it at all its points."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from csifeed.array import Array
+from csifeed.channels.dataset import Channels
+from csifeed.errors import CsifeedError, unknown
+from csifeed.precoding.registry import precoder_for
+from csifeed.schemes.base import Scheme, Settings
+from csifeed.schemes.factory import configure, fit_scheme, load_scheme
+from csifeed.studies.axes import CONDITION_AXES, MODEL_AXES
+from csifeed.studies.findings import PERFECT_CSI, Failure, Place, check_points
+from csifeed.studies.running.cache import Cache, key_of
+from csifeed.studies.running.code_identity import code_of
+from csifeed.studies.running.data import StudyData
+from csifeed.studies.running.study_file import Entry, Link, Study, Sweep, Training
+from csifeed.studies.scoring.evaluation import describe, prepared, shown_lengths
+from csifeed.studies.scoring.score import Condition, Score, score
+from csifeed.training.run import TrainingRun, usable_device
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    label: str
+    seed: int
+    sweep: Sweep
+    link: Link
+    scheme: str | None = None  # None scores perfect CSI
+    settings: dict[str, Any] | None = None
+    training: Training | None = None
+    precoders: tuple[str | None, ...] = (None,)
+    follows: tuple[str, ...] = ()  # which of "bits" and "pilots" come from the sweep
+
+    def __str__(self) -> str:
+        settings = self.settings or {}
+        details = [f"{key} {settings[key]}" for key in MODEL_AXES if settings.get(key)]
+        return f"{self.label} ({', '.join([*details, f'seed {self.seed}'])})"
+
+
+Outcome = list[tuple[Place, Score]] | Failure
+
+
+def plan(study: Study) -> list[Job]:
+    """All jobs, with every scheme's name and settings checked."""
+    sweep, jobs, points = study.sweep, [], 0
+    conditions = math.prod(len(_or_none(getattr(sweep, axis))) for axis in CONDITION_AXES)
+    for job in (job for entry in study.schemes for job in _entry_jobs(entry, study)):
+        lengths = _or_none((job.settings or {})["bits"])
+        check_points(points := points + conditions * len(job.precoders) * len(lengths))
+        jobs.append(job)
+    _check_labels(jobs)
+    if study.sweep.users:
+        jobs += [Job(PERFECT_CSI, seed, study.sweep, study.link) for seed in study.sweep.seeds]
+    return jobs
+
+
+def baseline_label(study: Study, jobs: list[Job]) -> str | None:
+    """The baseline is a label, or the name of a scheme that has only one."""
+    labels = dict.fromkeys(job.label for job in jobs if job.scheme)
+    if study.baseline is None or study.baseline in labels:
+        return study.baseline
+    named = {job.label for job in jobs if job.scheme == study.baseline}
+    if len(named) != 1:
+        raise unknown("baseline", study.baseline, labels)
+    return named.pop()
+
+
+def _check_labels(jobs: list[Job]) -> None:
+    """Entries may share a label to form one curve, but not at the same length."""
+    claims = Counter(
+        (job.label, job.seed, precoder, settings["pilots"], bits or str(settings))
+        for job in jobs
+        if (settings := job.settings)
+        for precoder in job.precoders
+        for bits in settings["bits"] or [None]
+    )
+    for (label, *_), count in claims.items():
+        if count > 1:
+            raise CsifeedError(f"two schemes share the label {label!r} at one report length")
+
+
+def _entry_jobs(entry: Entry, study: Study) -> Iterator[Job]:
+    has_budget = entry.minutes is not None or entry.steps is not None
+    training = Training(minutes=entry.minutes, steps=entry.steps) if has_budget else study.training
+    for values in product(*entry.vary.values()):
+        variant = dict(zip(entry.vary, values, strict=True))
+        # A varied length or pilot count takes the place of the entry's own.
+        axes = {key: value for key, value in variant.items() if key in MODEL_AXES}
+        own_axes = Entry.parse({"bits": entry.bits, "pilots": entry.pilots, **axes}, "vary")
+        varied = entry.replace(bits=own_axes.bits, pilots=own_axes.pilots)
+        yield from _variant_jobs(varied, variant, study, training)
+
+
+def _variant_jobs(
+    entry: Entry, variant: dict[str, Any], study: Study, training: Training
+) -> Iterator[Job]:
+    sweep = study.sweep
+    own = {**(entry.model_extra or {}), **variant}
+    own = {key: value for key, value in own.items() if key not in MODEL_AXES}
+    counts = [None if n == "all" else n for n in ([entry.pilots] if entry.pilots else sweep.pilots)]
+    for pilots in _or_none(counts):
+        family, parsed = configure(entry.name, {**own, "pilots": pilots})
+        swept = {
+            "bits": sweep.bits and not entry.bits and not parsed.fix_length,
+            "pilots": pilots and not entry.pilots,
+        }
+        rates = sweep.bits if swept["bits"] else entry.bits
+        models = [rates] if family.multi_rate or not rates else [[rate] for rate in rates]
+        for bits, seed in product(models, sweep.seeds):
+            yield Job(
+                label=_label(entry, family.name, own, variant, parsed),
+                seed=seed,
+                sweep=sweep,
+                link=study.link,
+                scheme=family.name,
+                settings={**own, "pilots": pilots, "bits": bits or None},
+                training=training,
+                precoders=tuple(entry.precoders) or (None,),
+                follows=tuple(axis for axis, follows in swept.items() if follows),
+            )
+
+
+def _or_none(values: Sequence[Any]) -> Sequence[Any]:
+    """An axis that is not swept has the one value None."""
+    return values or [None]
+
+
+def _label(
+    entry: Entry, name: str, own: dict[str, Any], variant: dict[str, Any], parsed: Settings
+) -> str:
+    """The entry's label, in which `{key}` stands for a varied value; else name and settings."""
+    if entry.label is None:
+        details = [f"{key}={value}" for key, value in own.items()]
+        details += ["warm start"] * (getattr(parsed, "recipe", None) == "warm")
+        return name + (f" ({', '.join(details)})" if details else "")
+    label = entry.label
+    for key, value in variant.items():
+        label = label.replace(f"{{{key}}}", str(value))
+    return label
+
+
+def run_job(job: Job, data: StudyData, cache: Cache, device: str) -> Outcome:
+    """A job's scores, or why it failed; a failure must not cost the other jobs."""
+    try:
+        model, model_key = _model(job, data, cache, device)
+        return list(_scores(job, model, model_key, data, cache, device))
+    except Exception as error:
+        log.debug("%s failed", job, exc_info=True)
+        cause = (
+            str(error) if isinstance(error, CsifeedError) else f"{type(error).__name__}: {error}"
+        )
+        return Failure(job=str(job), message=" ".join(cause.split()))
+
+
+def _model(job: Job, data: StudyData, cache: Cache, device: str) -> tuple[Scheme | None, str]:
+    if job.scheme is None or job.settings is None or job.training is None:
+        return None, PERFECT_CSI
+    training, validation, _ = data.open()
+    family, settings = configure(job.scheme, job.settings)
+    limits = job.training.model_dump()
+    key = key_of(
+        data.training_key,
+        family.name,
+        code_of("csifeed.schemes.factory", family, *family.made_of),
+        settings.model_dump(),
+        limits,
+        job.seed,
+        device,
+    )
+
+    def fit(out: Path, scratch: Path) -> None:
+        run = TrainingRun.starting_now(**limits, seed=job.seed, device=device)
+        run = replace(run, checkpoints=scratch)
+        started = time.monotonic()
+        fit_scheme(family, settings, training, validation, run).save(out)
+        log.info("trained in %.0f s", time.monotonic() - started)
+
+    model = load_scheme(cache.fetch("models", key, ".safetensors", fit), device)
+    # A fit by `minutes` does not repeat, so scores belong to the file and not only to its key.
+    return model, key + model.fingerprint
+
+
+def _scores(
+    job: Job, whole: Scheme | None, model_key: str, data: StudyData, cache: Cache, device: str
+) -> Iterator[tuple[Place, Score]]:
+    all_antennas = prepared(data.open()[2], [whole] if whole else [], allow_trained=False)
+    sweep = job.sweep
+    for array in _or_none(sweep.array):
+        model, test = _on_array(whole, all_antennas, array)
+        rates: Sequence[int | None] = [None]
+        if model is not None:
+            rates = model.rates if (job.settings or {})["bits"] else shown_lengths(model.rates)
+        for snr_db, users, bits, precoder in product(
+            _or_none(sweep.snr_db), _or_none(sweep.users), rates, job.precoders
+        ):
+            shared = {"snr_db": snr_db, "users": users, "array": array and str(array)}
+            axes = shared | {"bits": bits, "pilots": model and model.pilots}
+            swept = {axis: axes[axis] for axis in (*shared, *job.follows) if axes[axis] is not None}
+            place = Place.parse({"label": job.label, **shared, "sweep": swept}, "study")
+            condition = Condition(
+                bits=bits,
+                snr_db=snr_db,
+                users=users,
+                precoder=precoder,
+                seed=job.seed,
+                **dict(job.link),
+            )
+            key = key_of(
+                model_key,
+                data.test_key,
+                array,
+                condition.model_dump(),
+                device,
+                code_of(Score),
+                _precoder_code(precoder),
+            )
+            found = _cached_score(model, test, condition, key, cache, device)
+            yield describe(place, model, bits) if model and bits else place, found
+
+
+def _precoder_code(name: str | None) -> list[str]:
+    return code_of(precoder_for(name).function) if name else []
+
+
+def _on_array(
+    model: Scheme | None, test: Channels, array: Array | None
+) -> tuple[Scheme | None, Channels]:
+    if array in (None, test.array):
+        return model, test
+    assert array is not None
+    return model and model.for_array(array), test.subarray(array.rows, array.columns)
+
+
+def _cached_score(
+    model: Scheme | None, test: Channels, condition: Condition, key: str, cache: Cache, device: str
+) -> Score:
+    def make(out: Path, _: Path) -> None:
+        out.write_text(score(model, test, condition, usable_device(device)).model_dump_json())
+
+    return Score.model_validate_json(cache.fetch("scores", key, ".json", make).read_bytes())

@@ -1,0 +1,1 @@
+"""From models and test channels to figures with intervals."""

@@ -1,0 +1,133 @@
+"""Estimates of the test channels that were made outside csifeed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from csifeed.arguments import checked
+from csifeed.belief import UpTo
+from csifeed.channels import cost2100
+from csifeed.channels.dataset import Channels
+from csifeed.channels.file_form import FileForm, kept_rows
+from csifeed.channels.levels import gains_db
+from csifeed.channels.readers.containers import variables_of
+from csifeed.channels.readers.interpretation import chosen_values
+from csifeed.errors import CsifeedError
+from csifeed.storage.atomic import PathLike
+from csifeed.tensors import TensorLike, as_complex, as_tensor
+
+# No estimator's typical output is this far from the level of the truth.
+FARTHEST_LEVEL_DB = 20.0
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """Estimates that `evaluate` scores beside schemes. It sees no report, and marks `bits` so.
+
+    Args:
+        mean: `[sample, antenna, subcarrier]`, in the order and on the scale of the test set's `h`.
+            For estimates in the terms of the data's own file, use `of_raw` or `load`.
+        bits: The length of a report, as declared.
+        label: The name in tables.
+        up_to: What the estimates leave out, as in `Belief`.
+
+    Example:
+        >>> results = cf.evaluate(cf.Reconstruction(0.9 * test.h, bits=64), test)
+        >>> round(results.points[0].metrics["nmse_db"].mean)
+        -20
+    """
+
+    mean: TensorLike
+    bits: int
+    label: str = "reconstruction"
+    up_to: UpTo = "nothing"
+
+    def __post_init__(self) -> None:
+        _check_fields(self.bits, self.label, self.up_to)
+
+    @classmethod
+    @checked
+    def of_raw(
+        cls, values: TensorLike, test: Channels, bits: int, label: str = "reconstruction"
+    ) -> Self:
+        """From estimates as the file of `test` holds its channels. They get the same import.
+
+        They have that file's shape, or else are complex `[sample, antenna, subcarrier]`. The rows
+        that were left out may be there or not.
+        """
+        array = as_tensor(values).numpy(force=True)
+        form = _form_of(array, test, label)
+        h = form.channels(array)
+        h = h if len(h) == len(test) else h[kept_rows(test.left_out, len(h))]
+        return cls(h * test.factors.to(h.real)[:, None, None], bits, label)
+
+    @classmethod
+    @checked
+    def load(cls, path: PathLike, test: Channels, bits: int, variable: str | None = None) -> Self:
+        """`of_raw` for a .mat, .npy, .npz or HDF5 file. `variable` is as in `load_channels`."""
+        names = tuple(name.strip() for name in variable.split(",")) if variable else None
+        with variables_of(Path(path)) as variables:
+            try:
+                values, _ = chosen_values(
+                    variables, names if set(names or ()) <= set(variables) else None
+                )
+                return cls.of_raw(values, test, bits, Path(path).stem)
+            except CsifeedError as error:
+                raise CsifeedError(f"{path}: {error}") from error
+
+    def estimates(self, test: Channels) -> Tensor:
+        """`mean`, if it has the shape and the level of `test`."""
+        h = as_complex(self.mean).detach().cpu()
+        h = h[..., None] if h.ndim == 2 else h
+        if len(test.left_out) and h.shape[:1] == (test.form.rows,):
+            h = h[kept_rows(test.left_out, len(h))]
+        if h.shape != (len(test), *test.layout.shape):
+            raise CsifeedError(
+                f"{self.label} has the shape {tuple(h.shape)}, and the test set "
+                f"{(len(test), *test.layout.shape)}"
+            )
+        off_db = (gains_db(h).median() - gains_db(test.probe()).median()).item()
+        if (
+            test.kind == "channel"
+            and self.up_to != "subband-scale"
+            and abs(off_db) > FARTHEST_LEVEL_DB
+        ):
+            raise CsifeedError(
+                f"{self.label} lies {off_db:+.0f} dB from the level of the test channels. "
+                "Estimates in a file, or for Reconstruction.of_raw, have the raw scale, and others "
+                "that of test.h"
+            )
+        return h.to(torch.complex64)
+
+
+@checked
+def _check_fields(bits: int, label: str, up_to: UpTo) -> None:
+    if bits < 1:
+        raise CsifeedError(f"a report has at least 1 bit, not {bits}")
+
+
+def _form_of(values: np.ndarray, test: Channels, label: str) -> FileForm:
+    own = test.form
+    parts = (
+        make(rows) for make in (own.of_rows, own.on_our_axes) for rows in (own.rows, len(test))
+    )
+    for form in (own, *parts):
+        shapes = _squeezed(form.shape), _squeezed(form.stored_shape)
+        if _squeezed(values.shape) in shapes and np.iscomplexobj(values) != (
+            "complex" in form.axes
+        ):
+            if form.packing == "cost2100":
+                return form.replace(offset=cost2100.offset_of(values))
+            return form
+    raise CsifeedError(
+        f"{label} is {values.dtype} {values.shape}; it needs the shape of the test file, "
+        f"{own.stored_shape}, or complex {(len(test), *test.layout.shape)}"
+    )
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
