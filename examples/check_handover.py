@@ -54,7 +54,7 @@ def read_taps(report, syntax, most_taps):
     return decoder, (level, gain, beam), taps
 
 
-def read_values(decoder, scales, syntax):
+def read_values(decoder, scales, syntax, states):
     """One real value, in steps, for each scale."""
     shifts = np.maximum(scales - 12, 0) // 4
     tables = np.maximum(scales - 4 * shifts + 11, 0)
@@ -62,10 +62,15 @@ def read_values(decoder, scales, syntax):
     for i in np.argsort(tables, kind="stable"):
         if tables[i]:
             symbols[i] = decoder.read(syntax["quantizer.counts"][tables[i]]) - 127
-    values = np.sign(symbols) * syntax["quantizer.centroids"][tables, abs(symbols)].astype(float)
-    for i in np.flatnonzero(shifts):
-        cells = 2 ** shifts[i]
-        values[i] = (symbols[i] - 0.5) * cells + decoder.read([2**24 // cells] * cells) + 0.5
+    values, state = syntax["quantizer.centroids"][tables, symbols + 127].astype(float), 0
+    for i in np.flatnonzero(tables):
+        index, cells = symbols[i], 2 ** shifts[i]
+        if shifts[i]:
+            index = index * cells + decoder.read([2**24 // cells] * cells)
+            values[i] = index - cells / 2 + (0.25 if states == 8 else 0.5)
+        if states == 8:
+            values[i] *= -1 if state % 2 else 1
+            state = (state // 2) ^ 5 * (state % 2) ^ 2 * (index % 2)
     return values
 
 
@@ -78,37 +83,52 @@ def steering(beam, array, oversampling):
     return np.exp(2j * np.pi * (beam // down * column / across + beam % down * row / down))
 
 
-def decode_taps(report, syntax, layout, structure):
+def decode_taps(report, coder, layout, structure):
+    syntax = {name.removeprefix("syntax."): tensor for name, tensor in coder.items()}
     decoder, (level, gain, beam), taps = read_taps(report, syntax, structure["taps"])
     if not taps:
-        return np.zeros((syntax["components.bases"].shape[1], layout["subcarriers"]))
+        return 0 * coder["radio.response"]
     strengths, delays, labels = np.array(taps).T
+    delays[1:] += structure["relative_delays"] * delays[0]
     offsets = syntax["components.offsets"][labels]
     scales = 2 * strengths[:, None] + level % 2 - 2 + offsets
     if layout["kind"] == "eigenvector":
         scales[0, 0] = -100
-    values = read_values(decoder, scales.repeat(2), syntax).view(complex).reshape(scales.shape)
-    values *= 2 ** ((2 * (gain - 40) - level) / 4)
+    values = read_values(decoder, scales.repeat(2), syntax, structure["states"])
+    values = values.view(complex).reshape(scales.shape) * 2 ** ((2 * (gain - 40) - level) / 4)
     if layout["kind"] == "eigenvector":
         values[0, 0] = 2 ** (offsets[0, 0] / 4)
     vectors = np.einsum("tac,tc->ta", syntax["components.bases"][labels], values)
+    vectors = vectors.reshape(-1, len(coder["radio.response"]))
     vectors *= steering(beam, layout["array"], structure["beam_oversampling"])
-    turns = np.outer(np.arange(layout["subcarriers"]), delays) / structure["grid"]
-    q, r = np.linalg.qr(np.exp(-2j * np.pi * turns))
-    return vectors.T @ (q * r.diagonal() / abs(r.diagonal())).T
+    turns = np.outer(delays, np.arange(structure["tones"])) / structure["grid"]
+    q, r = np.linalg.qr((np.exp(-2j * np.pi * turns) * coder["profiles"]).T)
+    tones = vectors.T @ (q * r.diagonal() / abs(r.diagonal())).T
+    return tones[:, coder["radio.places"]] * coder["radio.response"]
+
+
+def from_version_1(coder, facts):
+    """It has other names, no radio, one flat profile and no trellis."""
+    coder = {
+        n.replace("grammar", "syntax").replace("ladder", "quantizer"): t for n, t in coder.items()
+    }
+    shape = len(coder["uncertainty.typical"]), facts["layout"]["subcarriers"]
+    coder |= {"radio.response": np.ones(shape), "radio.places": np.arange(shape[1])}
+    coder["profiles"], half = np.ones((1, shape[1])), coder["syntax.quantizer.centroids"]
+    coder["syntax.quantizer.centroids"] = np.hstack([-half[:, :0:-1], half])
+    added = {"tones": shape[1], "relative_delays": False, "states": 1}
+    return coder, facts["settings"]["structure"] | added
 
 
 def check_taps(folder, facts, vectors):
     model = load_file(folder / "reference.safetensors")
-    if facts["version"] == 1:
-        facts["structure"] = {"coder": facts["settings"]["structure"]}
-        model = {
-            n.replace("grammar", "syntax").replace("ladder", "quantizer"): t
-            for n, t in model.items()
-        }
-    structure = facts["structure"]["coder"]
-    syntax = {name.partition("syntax.")[2]: tensor for name, tensor in model.items()}
-    found = np.array([decode_taps(r, syntax, facts["layout"], structure) for r in vectors["bits"]])
+    coder = {name.removeprefix("coder.").removeprefix("taps."): t for name, t in model.items()}
+    coder, structure = (
+        from_version_1(coder, facts)
+        if facts["version"] == 1
+        else (coder, facts["structure"]["coder"])
+    )
+    found = np.array([decode_taps(r, coder, facts["layout"], structure) for r in vectors["bits"]])
     expected = vectors["mean"]
     found = model["coder.lift"] @ found if "coder.lift" in model else found
     found, expected = (np.delete(h, facts["layout"].get("nulls", []), 2) for h in (found, expected))

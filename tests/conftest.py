@@ -16,6 +16,7 @@ SMALL = {
     "narrow": ("umi", {"array": "2x4"}),
     "wide": ("outdoor", {"array": "2x2", "subcarriers": 40}),
     "eigen": ("nr-uma", {"array": "1x4x2", "subcarriers": 24}),
+    "dense": ("office", {"array": "1x2", "subcarriers": 32, "nulls": 4, "diffuse_share": 0.8}),
     "paths": ("two-path", {"array": "1x16"}),
 }
 

@@ -88,3 +88,25 @@ def test_dominant_eigenvectors_are_the_first_row_of_the_svd(receivers):
 def test_bad_settings_are_refused(arguments, message):
     with pytest.raises(cf.CsifeedError, match=message):
         cf.simulate(**arguments)
+
+
+def test_the_radio_is_one_fixed_response_for_every_seed():
+    radio = {
+        "antenna_delay_taps": 2,
+        "antenna_gain_db": 1,
+        "ripple": 0.3,
+        "nulls": 4,
+        "fft_order": True,
+    }
+    responses = []
+    for seed in (1, 2):
+        clean, impaired = (
+            cf.simulate("indoor", 5, seed, array="1x4", subcarriers=16, **k) for k in ({}, radio)
+        )
+        ratio = torch.fft.fftshift(impaired.h, -1) / clean.h
+        responses.append(ratio / ratio[:, :1, 3:4].abs())
+    assert impaired.layout.nulls == (0, 7, 8, 9) and not impaired.h[..., [0, 7, 8, 9]].any()
+    torch.testing.assert_close(responses[1], responses[0][:1].expand(5, -1, -1), atol=1e-3, rtol=0)
+    assert impaired.h[..., impaired.layout.active].abs().square().mean() == pytest.approx(
+        1, abs=1e-4
+    )

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from csifeed.coding.bitfields import as_floats, float_fields, pack, unpack
 from csifeed.coding.components import Components
-from csifeed.coding.entropy import TOTAL, Reader, Writer, integer_counts, table_model
-from csifeed.coding.entropy_quantizer import MULTIPLIER, EntropyQuantizer
+from csifeed.coding.entropy import TOTAL, Reader, Writer, code_lengths, integer_counts, table_model
+from csifeed.coding.entropy_quantizer import EntropyQuantizer, place
 from csifeed.coding.quantizers import lloyd, nearest
 from csifeed.tensors import complex_normal, seeded
 
@@ -60,29 +60,35 @@ def test_the_stream_is_the_interval_of_the_integer_table():
     assert "".join(map(str, writer.finish(8))) == "10001101"
 
 
+@pytest.mark.parametrize(("states", "gap_db"), [(1, 1.8), (8, 1.0)])
 @pytest.mark.parametrize("scale", [-2, 6, 15, 16, 41])
-def test_the_quantizer_is_within_a_third_of_a_bit_of_the_gaussian_bound(scale):
-    quantizer, sigma = EntropyQuantizer(), 2 ** (scale / 4)
+def test_the_quantizer_is_near_the_gaussian_bound(scale, states, gap_db):
+    quantizer, sigma = EntropyQuantizer(states), 2 ** (scale / 4)
     quantizer.design()
     values, scales = sigma * torch.randn(4000, generator=seeded(0)), torch.full((4000,), scale)
-    indices = quantizer.indices(values, scales, torch.tensor(MULTIPLIER))
-    error = (quantizer.values(indices, scales) - values).square().mean().item()
+    indices = quantizer.indices(values, scales)
+    error = (quantizer.values(indices[None], scales[None]) - values).square().mean().item()
     assert error == pytest.approx(quantizer.variances(scales)[0].item(), rel=0.1)
     writer = Writer()
     quantizer.write(writer, indices.numpy(), scales.numpy())
-    message = writer.finish(round(4000 * (math.log2(values.var() / error) / 2 + 0.33)))
+    message = writer.finish(round(4000 * (math.log2(values.var() / error) / 2 + gap_db / 6.02)))
     assert quantizer.read(Reader(message), scales.numpy()).tolist() == indices.tolist()
 
 
-def test_a_zero_costs_what_the_quantizer_says():
-    quantizer, scales = EntropyQuantizer(), torch.arange(-14, 40).repeat(4)
+@pytest.mark.parametrize("seed", range(5))
+def test_the_trellis_finds_the_best_of_all_index_sequences(seed):
+    quantizer, scales = EntropyQuantizer(8), torch.tensor([3, 2, 0, -2, -3])
     quantizer.design()
-    indices = quantizer.zero_indices(scales)
-    assert quantizer.values(indices, scales).abs().max() <= 0.5
-    writer, length = Writer(), quantizer.zero_lengths(scales).sum().item()
-    quantizer.write(writer, indices.numpy(), scales.numpy())
-    assert writer.finish(math.ceil(length + 0.5)) is not None
-    assert writer.finish(math.floor(length) - 12) is None
+    values = 2 * torch.rand(5, generator=seeded(seed)) * torch.tensor([1, -1, 1, -0.5, 0.5])
+
+    def costs(indices):
+        errors = (quantizer.values(indices, scales[None]) - values).square()
+        lengths = code_lengths(quantizer.counts)[place(scales)[0], indices + 127]
+        return (errors + quantizer.multiplier * lengths).sum(1)
+
+    everything = torch.cartesian_prod(*[torch.arange(-3, 4)] * 5)
+    found = costs(quantizer.indices(values, scales)[None])
+    assert found.item() == pytest.approx(costs(everything).min().item(), abs=1e-4)
 
 
 def test_each_vector_meets_the_basis_of_its_label():

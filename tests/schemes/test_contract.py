@@ -38,6 +38,8 @@ CASES = [
     ("transformer", "eigen", {"bits": 41, "width": 16}),
     ("type1", "eigen", {"mode": 2}),
     ("etype2", "eigen", {}),
+    ("tap-mixture", "dense", {"bits": [32, 300]}),
+    ("pilot-mixture", "dense", {"bits": 64, "pilots": 1}),
 ]
 CASES += [(name, "wide", {}) for name in BUILT_IN if name not in {case[0] for case in CASES}]
 IDS = [f"{name}-{data}-{number}" for number, (name, data, _) in enumerate(CASES)]

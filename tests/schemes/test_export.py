@@ -72,7 +72,13 @@ def test_every_scheme_has_test_vectors(small, tmp_path):
 
 @pytest.mark.parametrize(
     ("data", "settings"),
-    [("wide", {}), ("narrow", {}), ("eigen", {"light": True}), ("wide", {"pilots": 2})],
+    [
+        ("wide", {}),
+        ("narrow", {}),
+        ("eigen", {"light": True}),
+        ("wide", {"pilots": 2}),
+        ("dense", {}),
+    ],
 )
 def test_a_plain_decoder_from_the_docs_reads_tap_reports(small, tmp_path, data, settings):
     training, test = small(data)

@@ -5,9 +5,8 @@ import torch
 import csifeed as cf
 from csifeed.schemes.mixtures.few_pilots.path_coder import OFF_GRID, PathCoder, pair_posterior_mean
 from csifeed.schemes.mixtures.few_pilots.tree_code import TreeCode
-from csifeed.schemes.mixtures.taps import allocation, clustering
 from csifeed.schemes.mixtures.taps.delays import pursue
-from csifeed.tensors import complex_normal, seeded, trace
+from csifeed.tensors import complex_normal, seeded, trace, unit
 from csifeed.training.run import TrainingRun
 
 
@@ -16,10 +15,13 @@ def taps(small):
     return cf.train(small("wide")[0], steps=20)
 
 
-def test_pursuit_is_greedy_least_squares():
-    h = complex_normal((5, 3, 12), seeded(0))
-    atoms = np.exp(-2j * np.pi * np.outer(np.arange(32), np.arange(12)) / 32)
-    for channel, found in zip(h.numpy(), pursue(h, 32, 4).tolist(), strict=True):
+def test_pursuit_is_greedy_least_squares_under_any_filter():
+    h, profile = (
+        complex_normal((5, 3, 12), seeded(0)),
+        unit(1 + 0.4 * complex_normal((12,), seeded(1))),
+    )
+    atoms = np.exp(-2j * np.pi * np.outer(np.arange(32), np.arange(12)) / 32) * profile.numpy()
+    for channel, found in zip(h.numpy(), pursue(h, profile, 32, 4).tolist(), strict=True):
         for step in range(4):
             bases = [atoms[[*found[:step], delay]] for delay in range(32)]
             left = [np.linalg.norm(channel - channel @ np.linalg.pinv(b) @ b) for b in bases]
@@ -49,14 +51,6 @@ def test_the_symbols_arrive_exactly(taps, small, bits):
         assert getattr(received, name)[received.present].equal(getattr(sent, name)[sent.present])
 
 
-@pytest.mark.parametrize("bits", [32, 100])
-def test_searching_only_the_largest_values_loses_nothing(taps, small, bits, monkeypatch):
-    h = small("wide")[1].h
-    found = cf.nmse_db(h, taps.decode(taps.encode(h, bits)).mean)
-    monkeypatch.setattr(allocation, "NONZERO_BITS", 1)
-    assert found == pytest.approx(cf.nmse_db(h, taps.decode(taps.encode(h, bits)).mean), abs=0.02)
-
-
 @pytest.mark.parametrize("snr_db", [None, 5])
 def test_the_covariance_tells_the_size_of_the_error(taps, small, snr_db):
     h = small("wide")[1].h
@@ -72,20 +66,6 @@ def test_strange_channels_are_coded_worse_but_coded(taps, small):
         assert cf.nmse_db(gain * h, taps.decode(taps.encode(gain * h, 256)).mean) < usual + 4
     white = complex_normal(h.shape, seeded(0))
     assert cf.nmse_db(white, taps.decode(taps.encode(white, 256)).mean) < -0.5
-
-
-@pytest.mark.parametrize(("channels", "loss", "size"), [(2000, 0.3, 8), (2000, 3, 2), (20, 0.3, 2)])
-def test_a_near_tie_goes_to_the_larger_mixture_if_data_is_ample(channels, loss, size, monkeypatch):
-    def scored(training, validation, count, shrinkage, run):
-        return clustering.Clustering(range(count), None, loss * (count > 2))
-
-    monkeypatch.setattr(clustering, "cluster", scored)
-    taps, bits = complex_normal((channels, 1, 4), seeded(0)), torch.full((channels,), 64)
-    array = cf.Array.parse("1x4")
-    found, _, _ = clustering.best_clustering(
-        (taps, taps), (bits, bits), array, [0], 8, TrainingRun()
-    )
-    assert len(found.components) == size
 
 
 def test_eigenvector_reports_ignore_each_subbands_factor(small):

@@ -46,7 +46,8 @@ def test_the_ends_work_apart_and_join_again(small, tmp_path, name, data, setting
 @pytest.mark.parametrize(("name", "data", "settings"), NETWORKS)
 def test_each_end_of_a_network_trains_against_the_other(small, name, data, settings):
     training, test = small(data)
-    scheme = cf.train(training[:60], name, steps=40, **settings)
+    # Barely trained, so that either end has much to gain.
+    scheme = cf.train(training, name, steps=60 if name == "vqvae-s" else 15, **settings)
     terminal, station = cf.Terminal(scheme), cf.Station(scheme)
     before = sgcs(terminal, station, test)
     assert sgcs(terminal.trained(station, training, steps=60), station, test) > before

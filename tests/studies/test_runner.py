@@ -351,3 +351,12 @@ def test_only_code_that_can_change_a_model_is_in_its_key():
 
 def test_sweeps_and_points_have_every_axis():
     assert set(AXES) == set(Sweep.model_fields) - {"seeds"} <= set(Place.model_fields)
+
+
+def test_the_last_groups_can_be_the_test_set(study, small):
+    h = small("narrow")[0].h[:300]
+    cf.Channels(h, groups=[5, 1, 3, 9, 9, 2] * 50).save(study.parent / "set.h5", force=True)
+    (elsewhere := study.parent / "studies").mkdir()
+    (elsewhere / "study.toml").write_text(PCA + "data.split.last_groups = 2")
+    results = cf.run_study(elsewhere / "study.toml", study.parent / "out", data_folder=study.parent)
+    assert results.test_channels == 150

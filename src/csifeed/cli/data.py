@@ -21,7 +21,7 @@ def simulate(
     Parameters
     ----------
     preset: str
-        umi, indoor, outdoor, nr-uma, two-path, or rt with --scene.
+        umi, indoor, outdoor, office, nr-uma, two-path, or rt with --scene.
     out: Path
         The HDF5 file to write.
     samples: int

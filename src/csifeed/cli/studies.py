@@ -16,6 +16,7 @@ Cache = Annotated[
 ]
 Scheduler = Annotated[str | None, Parameter(help="Spread the jobs over this Dask scheduler.")]
 Full = Annotated[bool, Parameter(help="Use the study's [full] sample counts and schedule.")]
+DataFolder = Annotated[Path | None, Parameter(help="The folder that holds the study's data files.")]
 RECIPES = Path(__file__).parent.parent / "studies" / "recipes"
 
 
@@ -133,6 +134,7 @@ def run(
     *,
     out: Path = Path("results"),
     test: Path | None = None,
+    data: DataFolder = None,
     cache: Cache = None,
     scheduler: Scheduler = None,
     full: Full = False,
@@ -164,6 +166,7 @@ def run(
         device=device,
         full=full,
         test=test,
+        data_folder=data,
     )
     _show(results, folder_for(results, out) / PAGE, as_json)
     for failure in results.failures:
@@ -172,13 +175,14 @@ def run(
 
 
 def reproduce(
-    name: Literal["vqvae", "scenet", "two-path", "nr", "wideband", "pilots"],
+    name: Literal["vqvae", "scenet", "two-path", "nr", "wideband", "pilots", "measured"],
     /,
     *,
     out: Path = Path("results"),
     cache: Cache = None,
     scheduler: Scheduler = None,
     full: Full = False,
+    data: DataFolder = None,
     copy: bool = False,
     device: Device = "cpu",
     force: Force = False,
@@ -197,6 +201,13 @@ def reproduce(
     """
     from csifeed.storage.atomic import atomic
 
+    if name == "measured" and data is None and not copy:
+        from csifeed.errors import CsifeedError
+
+        raise CsifeedError(
+            "reproduce measured needs --data, a folder with polyu_wifi.npz, wsr_aperture.npz and "
+            "techtile.npz; docs/measured.md describes them"
+        )
     status = 0
     for study in sorted(RECIPES.glob(f"{name}*.toml")):
         if copy:
@@ -204,10 +215,13 @@ def reproduce(
                 scratch.write_bytes(study.read_bytes())
             print(out / study.name)
             continue
+        if not as_json:
+            print(f"\n{study.stem}")
         status |= run(
             study,
             out=out / study.stem,
             cache=cache or out / "cache",
+            data=data,
             scheduler=scheduler,
             full=full,
             device=device,

@@ -1,141 +1,117 @@
-"""Entropy-coded scalar quantisation of values whose variances are known.
+"""Entropy-coded quantisation of values whose variances are known.
 
-Values are in units of the step. A value's rung r says that its standard deviation is 2^(r/4)
-steps. Below the lowest rung it is not coded. Above the highest, it is coded on a rung with a
-coarser step, and refined by plain bits.
+Values are in units of the step. A value's scale r says that its standard deviation is 2^(r/4)
+steps. Below the lowest scale it is not coded. Above the highest, it is coded with the table of a
+lower scale, and refined by plain bits.
 """
 
-from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from csifeed.coding import trellis
 from csifeed.coding.derived import Deriving
-from csifeed.coding.entropy import (
-    Model,
-    Reader,
-    Writer,
-    code_lengths,
-    integer_counts,
-    table_model,
-)
+from csifeed.coding.entropy import Model, Reader, Writer, code_lengths, integer_counts, table_model
+from csifeed.coding.trellis import LARGEST, TRELLISES, Codebook
+from csifeed.tensors import seeded
 
 T = TypeVar("T", Tensor, np.ndarray)
 
-LOWEST, HIGHEST, LARGEST = -10, 15, 127
+LOWEST, HIGHEST = -10, 15
 TABLES = HIGHEST - LOWEST + 2  # table 0 stands for "not coded"
-# The squared error that one bit is worth, in squared steps.
-MULTIPLIER = 0.2
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What rounding each magnitude down costs, and what rounding it up changes."""
-
-    below: Tensor
-    error: Tensor  # of rounding down
-    length: Tensor  # beyond that of a zero
-    error_saved: Tensor  # by rounding up instead
-    length_added: Tensor
-
-    def rounds_up(self, multiplier: Tensor | float) -> Tensor:
-        return self.error_saved > multiplier * self.length_added
+SYMBOLS = 2 * LARGEST + 1
+# The Lagrange multiplier by the trellis's states: the squared steps of error that a bit is worth.
+MULTIPLIERS = {1: 0.2, 8: 0.11}
+# In fitting a table, the Gaussian counts as so many values, and real ones outweigh it from there.
+GAUSSIAN_WEIGHT = 2000
+# A centroid stays this near to its place, so that the search finds it among three neighbours.
+CENTROID_RANGE = 0.45
 
 
 class EntropyQuantizer(Deriving):
-    counts: Tensor  # [table, 2 LARGEST + 1], for the symbols -LARGEST to LARGEST
-    centroids: Tensor  # [table, magnitude]
+    counts: Tensor  # [table, symbol]
+    centroids: Tensor  # [table, symbol]
     errors: Tensor  # [table]: the mean squared error
 
-    def __init__(self) -> None:
+    def __init__(self, states: int) -> None:
         super().__init__()
-        self.register_buffer("counts", torch.ones(TABLES, 2 * LARGEST + 1, dtype=torch.int32))
-        self.register_buffer("centroids", torch.zeros(TABLES, LARGEST + 1))
+        self.states, self.multiplier = states, MULTIPLIERS[states]
+        self.register_buffer("counts", torch.ones(TABLES, SYMBOLS, dtype=torch.int32))
+        self.register_buffer("centroids", torch.zeros(TABLES, SYMBOLS))
         self.register_buffer("errors", torch.zeros(TABLES))
 
-    def design(self, values: Tensor | None = None, scales: Tensor | None = None) -> None:
-        """Fit the tables to Gaussians and, where given, to real values on their rungs."""
-        device = self.counts.device
-        grid = (torch.arange(16 * LARGEST, device=device) + 0.5) / 16
-        sigma = 2 ** (torch.arange(LOWEST - 1, HIGHEST + 1, device=device)[:, None] / 4)
-        density = 2000 * (-((grid / sigma) ** 2) / 2).softmax(1) + 1e-3 / (1 + grid) ** 2
-        if values is not None and scales is not None:
-            table, shift = _place(scales)
-            cell = (16 * values.abs() / 2**shift).long().clamp_max(len(grid) - 1)
-            seen = torch.bincount((table * len(grid) + cell).flatten(), minlength=density.numel())
-            density += seen.view_as(density)
-        below = grid.long().expand_as(density)
-        magnitudes = grid.round().long().expand_as(density)
-        index = torch.arange(LARGEST + 1).to(grid)
-        for _ in range(5):
-            zeros = density.new_zeros(TABLES, LARGEST + 1)
-            mass = zeros.scatter_add(1, magnitudes, density) + 1e-9
-            centres = zeros.scatter_add(1, magnitudes, density * grid) / mass
-            centroids = centres.clamp(index - 0.3, index + 0.3) * (index > 0)
-            lengths = -(mass * (1 + (index == 0)) / 2 / mass.sum(1, keepdim=True)).log2()
-            down, up = (
-                (grid - centroids.gather(1, q)).square() + MULTIPLIER * lengths.gather(1, q)
-                for q in (below, below + 1)
+    @property
+    def codebook(self) -> Codebook:
+        def arrays() -> Codebook:
+            lengths, centroids = (
+                x.double().cpu().numpy() for x in (code_lengths(self.counts), self.centroids)
             )
-            magnitudes = below + (up < down)
-        centroids[0] = 0
-        squared = (grid - centroids.gather(1, magnitudes)).square()
-        self.errors = (density * squared).sum(1) / density.sum(1)
-        self.counts = integer_counts(
-            torch.cat([mass.flip(1)[:, :-1], 2 * mass[:, :1], mass[:, 1:]], 1)
+            return Codebook(
+                lengths, centroids, TRELLISES[self.states], 0.5 if self.states == 1 else 0.25
+            )
+
+        return self.derived("codebook", arrays)
+
+    def design(self, values: Tensor | None = None, scales: Tensor | None = None) -> None:
+        """Fit the tables to Gaussians and, where given, to a sequence of real values."""
+        gaussian = _gaussian_moments(self.states)
+        self._set(gaussian)
+        for _ in range(0 if values is None else 3):
+            assert values is not None and scales is not None
+            self._set(gaussian + self._moments(values.cpu(), scales.cpu()))
+
+    def _moments(self, values: Tensor, scales: Tensor) -> Tensor:
+        """The count, sum and squared error `[3, table, symbol]` of the values at each symbol."""
+        indices, (tables, shifts) = self.indices(values, scales), place(scales)
+        errors = (values - self.values(indices[None], scales[None])[0].cpu()).square()
+        cells = tables * SYMBOLS + (indices >> shifts) + LARGEST
+        unsigned = values * self._signs(indices[None], tables[None])[0] / 2**shifts
+        sums = (
+            torch.bincount(cells, x.double(), TABLES * SYMBOLS)
+            for x in (errors**0, unsigned, errors)
         )
-        self.centroids = centroids
+        return torch.stack([*sums]).view(3, TABLES, SYMBOLS)
 
-    def choices(self, magnitudes: Tensor, scales: Tensor) -> Choices:
-        """`rungs` broadcasts against `magnitudes`."""
-        table, shift = _place(scales)
-        scaled = magnitudes * torch.exp2(-shift)
-        # A refined value must take its nearest cell, so it has nothing to choose.
-        refined = shift > 0
-        below = (scaled + 0.5 * refined).clamp_max(LARGEST - 1).long()
-        rows = self.derived("rows", self._rows).index_select(0, (table * LARGEST + below).flatten())
-        low, length, high, added = rows.T.view(4, *below.shape)
-        error = (scaled - low).square()
-        saved = (error - (scaled - high).square()) - 1e9 * refined
-        return Choices(below, error, length, saved, added)
+    def _set(self, moments: Tensor) -> None:
+        mass, sums, errors = moments
+        places = _places(self.states)
+        centroids = (sums + places) / (mass + 1)  # an unused symbol stays at its place
+        centroids = centroids.clamp(places - CENTROID_RANGE, places + CENTROID_RANGE)
+        centroids[0], centroids[:, LARGEST] = 0, 0
+        # Every symbol must stay affordable, for a value far from what its scale promises.
+        tails = 0.02 / (1 + places.abs()) ** 2
+        device = self.counts.device
+        self.counts = integer_counts(mass + tails).to(device)
+        self.centroids = centroids.float().to(device)
+        self.errors = (errors.sum(1) / mass.sum(1).clamp_min(1)).float().to(device)
 
-    def zero_lengths(self, scales: Tensor) -> Tensor:
-        """The bits of the value 0 on each rung."""
-        table, shift = _place(scales)
-        return code_lengths(self.counts[:, LARGEST])[table] * (table > 0) + shift
-
-    def zero_indices(self, scales: Tensor) -> Tensor:
-        """What `indices` gives for the value 0: with plain bits, the middle cell."""
-        return (1 << _place(scales)[1]) >> 1
-
-    def _rows(self) -> Tensor:
-        lengths = code_lengths(self.counts[:, LARGEST:])
-        lengths = lengths - lengths[:, :1]
-        lengths[0] = 0
-        columns = [self.centroids[:, :-1], lengths[:, :-1], self.centroids[:, 1:], lengths.diff()]
-        return torch.stack(columns, -1).flatten(0, 1)
-
-    def indices(self, values: Tensor, scales: Tensor, multiplier: Tensor) -> Tensor:
-        """Integers that hold each value's symbol in their high part and its plain bits below."""
-        choices = self.choices(values.abs(), scales)
-        table, shift = _place(scales)
-        symbols = (
-            (choices.below + choices.rounds_up(multiplier)) * values.sign().long() * (table > 0)
+    def indices(self, values: Tensor, scales: Tensor) -> Tensor:
+        """For one sequence of coded values. An index is a symbol, followed by any plain bits."""
+        steps, tables, shifts = (x.cpu().numpy() for x in (values.double(), *place(scales)))
+        return torch.from_numpy(
+            trellis.search(steps, tables, shifts, self.codebook, self.multiplier)
         )
-        cells = 1 << shift
-        plain = (values - (symbols - 0.5) * cells).clamp_min(0).minimum(cells - 1).long()
-        return symbols * cells + plain
+
+    def _signs(self, indices: Tensor, tables: Tensor) -> Tensor:
+        rows, coded = (x.flatten(1).cpu().contiguous().numpy() for x in (indices, tables > 0))
+        return torch.from_numpy(trellis.signs(rows, coded, TRELLISES[self.states])).view(
+            indices.shape
+        )
 
     def values(self, indices: Tensor, scales: Tensor) -> Tensor:
-        table, shift = _place(scales)
-        coarse = self.centroids[table, (indices >> shift).abs()] * indices.sign()
-        return torch.where(shift > 0, indices + 0.5 - (1 << shift) / 2, coarse)
+        """What `indices` stand for. Each row, flattened, is one sequence through the trellis."""
+        indices, scales = indices.to(self.counts.device), scales.to(self.counts.device)
+        tables, shifts = place(scales.expand_as(indices))
+        coarse = self.centroids[tables, (indices >> shifts) + LARGEST]
+        refined = indices + self.codebook.cell_offset - (1 << shifts) / 2
+        return torch.where(shifts > 0, refined, coarse) * self._signs(indices, tables).to(coarse)
 
     def variances(self, scales: Tensor) -> Tensor:
-        """The expected squared error on each rung."""
-        table, _ = _place(scales)
+        """The expected squared error at each scale."""
+        table, _ = place(scales)
         return torch.where(table > 0, self.errors[table], torch.exp2(scales.clamp_max(0) / 2))
 
     def write(self, writer: Writer, indices: np.ndarray, scales: np.ndarray) -> None:
@@ -162,7 +138,7 @@ class EntropyQuantizer(Deriving):
         self, scales: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, list[tuple[Model, int, int]]]:
         models = self.derived("models", lambda: [table_model(row) for row in self.counts])
-        tables, shifts = _place(scales)
+        tables, shifts = place(scales)
         ends = np.bincount(tables).cumsum().tolist()
         runs = [
             (models[table], ends[table - 1], ends[table])
@@ -172,7 +148,31 @@ class EntropyQuantizer(Deriving):
         return tables.argsort(kind="stable"), shifts, runs
 
 
-def _place(scales: T) -> tuple[T, T]:
-    """Each rung's table, and its number of plain bits."""
+def place(scales: T) -> tuple[T, T]:
+    """Each scale's table, and its number of plain bits."""
     shift = (scales - (HIGHEST - 3)).clip(min=0) >> 2
     return (scales - 4 * shift - (LOWEST - 1)).clip(min=0), shift
+
+
+def _places(states: int) -> Tensor:
+    """Each symbol's nominal value. With a trellis, these and their negatives fill half steps."""
+    symbols = torch.arange(-LARGEST, LARGEST + 1, dtype=torch.float64)
+    return symbols + 0.5 * (symbols < 0) * (states > 1)
+
+
+@cache
+def _gaussian_moments(states: int) -> Tensor:
+    """By Lloyd's algorithm on draws whose scales fall, like a transform's coefficients."""
+    quantizer, places = EntropyQuantizer(states), _places(states)
+    deviations = 2 ** (torch.arange(LOWEST - 1, HIGHEST + 1)[:, None] / 4)
+    smooth = GAUSSIAN_WEIGHT * (-((places / deviations) ** 2) / 2).softmax(1)
+    smooth = torch.stack([smooth, smooth * places, smooth / 12])
+    repeats, rounds = 8, 1500
+    scales = torch.arange(HIGHEST, LOWEST - 1, -1).repeat_interleave(repeats).repeat(rounds)
+    values = torch.randn(len(scales), generator=seeded(0)) * 2 ** (scales / 4)
+    moments = smooth
+    for _ in range(12):
+        quantizer._set(moments)
+        moments = quantizer._moments(values, scales) * (GAUSSIAN_WEIGHT / repeats / rounds)
+        moments = torch.lerp(moments, smooth, 0.02)  # fills the gaps between the draws
+    return moments

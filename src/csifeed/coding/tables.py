@@ -6,6 +6,8 @@ from torch import Tensor
 from csifeed.coding.derived import Deriving
 from csifeed.coding.entropy import Model, code_lengths, integer_counts, table_model
 
+UNIFORM_SHARES = (0.0, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0)
+
 
 class Table(Deriving):
     """P(symbol | context). It starts uniform."""
@@ -39,3 +41,12 @@ class Table(Deriving):
             seen = seen + spread * (seen.sum(1, keepdim=True) + 1).rsqrt()
         overall = seen.sum(0) + min(0.3, 3 / size + 0.3 * (seen.sum(0) == 1).double().mean().item())
         self.counts = integer_counts(seen + borrowed * overall / overall.sum())
+
+    def hedge(self, contexts: Tensor, symbols: Tensor) -> None:
+        """Mix in as much of the uniform table as suits these pairs, which `fit` has not seen."""
+        table = self.counts / self.counts.sum(1, keepdim=True)
+        shares = table.new_tensor(UNIFORM_SHARES)[:, None]
+        mixed = torch.lerp(table[contexts, symbols][None], table.mean(), shares)
+        self.counts = integer_counts(
+            torch.lerp(table, table.mean(), shares[mixed.log().sum(1).argmax()])
+        )

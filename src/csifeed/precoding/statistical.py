@@ -11,7 +11,7 @@ from csifeed.precoding.problem import Noise, check_iterations, solve_in_batches
 from csifeed.precoding.weighted_mmse import solve_wmmse
 from csifeed.tensors import TINY, TensorLike, identity_like, trace, unit
 
-# The steps from each user's own beam, after which the other start is compared.
+# The steps from each user's own beam, after which the other starts are compared.
 FIRST_STEPS = 10
 ITERATIONS, TOLERANCE = 300, 2e-4
 # Below this noise, over the users' total power, single precision cannot place a null.
@@ -30,8 +30,8 @@ def statistical_wmmse(
     With R_j = E[h_j^H h_j], T_j = sum_m v_m^H R_j v_m + noise, I_j = T_j - v_j^H R_j v_j and
     a_j = 1/I_j - 1/T_j, a step is v_j = (sum_m a_m R_m + noise sum(a) I)^-1 R_j v_j / I_j.
     The first ten steps start from each user's leading eigenvector. Further ones go on from there
-    or, if that is better, from `wmmse` on the means, until a step gains less than the fraction
-    `tolerance`. It is differentiable.
+    or, where that is better, from `wmmse` on the means or from the strongest user alone, until a
+    step gains less than the fraction `tolerance`. It is differentiable.
 
     Args:
         mean: The users' expected channels `[..., user, antenna]`.
@@ -81,8 +81,17 @@ def solve_statistical(
     # For a sure belief the steps are as slow as those of `wmmse`, which has better starts.
     sure = unit(solve_wmmse(mean.detach(), noise.detach(), ITERATIONS, TOLERANCE / 2), (-2, -1))
     sure = sure.conj().to(v.dtype)
-    better = _step(sure, moments, noise)[1] > _step(v, moments, noise)[1]
-    start = torch.where(better[:, None, None], sure, v)
+    # A vague belief leaves so much interference that one user alone may do better than all.
+    beams = unit(eigenbeams(moments.detach()), 1)
+    strongest = (
+        (beams.mT.conj()[:, :, None] @ moments.detach() @ beams.mT[..., None])
+        .real.flatten(1)
+        .argmax(1)
+    )
+    alone = beams * torch.nn.functional.one_hot(strongest, beams.shape[2])[:, None]
+    starts = torch.stack([v, sure, alone])
+    best = torch.stack([_step(start, moments, noise)[1] for start in starts]).argmax(0)
+    start = starts[best, torch.arange(len(best), device=best.device)]
     return iterate(_step, start, (moments, noise), iterations - FIRST_STEPS, tolerance)[0].conj()
 
 

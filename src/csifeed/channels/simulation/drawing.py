@@ -86,7 +86,7 @@ def _fill(h: Any, batches: Iterator[Tensor], layout: Layout, preset: str) -> Non
     done, total_power = 0, 0.0
     with progress_bar(f"simulating {preset}") as advance:
         for batch in batches:
-            powers = power(batch).mean((1, 2))
+            powers = power(batch).mean((1, 2)) * (layout.subcarriers / len(layout.active))
             if layout.normalize == "sample":
                 batch = scaled(batch, powers.rsqrt(), layout)
             h[done : done + len(batch)] = batch.numpy()
@@ -114,6 +114,8 @@ def _cell_batches(cell: Cell, samples: int, generator: torch.Generator) -> Itera
         with sionna_stream(generator):
             rays = source.draw(min(size, samples - start))
         h = channels_of(rays, cell)
+        if cell.impaired:
+            h = cell.applied(h, cell.spacing_hz, generator)
         yield dominant_eigenvectors(h, cell.subband) if cell.subband else h[:, 0]
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from csifeed.array import Array
 from csifeed.channels.layout import Layout, Normalize, default_normalize
+from csifeed.channels.simulation.impairments import Impairments
 from csifeed.errors import CsifeedError, Record, unknown
 
 Pattern = Literal["omni", "38.901"]
@@ -61,7 +62,7 @@ class Site(Sector):
     rays: int = Field(100_000, ge=1, le=10**8)
 
 
-class Cell(Sector):
+class Cell(Sector, Impairments):
     """A cell of TR 38.901."""
 
     model: Literal["umi", "uma", "inh"]
@@ -82,6 +83,10 @@ class Cell(Sector):
             raise ValueError(f"subband {self.subband} exceeds {self.subcarriers} subcarriers")
         if self.terminal_array.antennas > MOST_TERMINAL_ANTENNAS:
             raise ValueError(f"a terminal has at most {MOST_TERMINAL_ANTENNAS} antennas")
+        if self.nulls > self.subcarriers // 2 or (self.subband and (self.nulls or self.fft_order)):
+            raise ValueError(
+                "nulls may take half of the subcarriers; they and fft_order need no subband"
+            )
         if self.isd_m and self.model == "inh":
             raise ValueError("isd_m is for the models umi and uma")
         return self
@@ -98,6 +103,7 @@ class Cell(Sector):
             origin="simulated",
             carrier_hz=self.carrier_hz,
             spacing_hz=self.spacing_hz * width,
+            nulls=self.null_places(self.subcarriers),
         )
 
 
@@ -132,6 +138,14 @@ PRESETS: dict[str, tuple[type[Cell | SparsePaths], dict[str, Any]]] = {
         _SCENET | {"model": "inh", "carrier_hz": 5.3e9, "min_distance_m": 1, "max_distance_m": 30},
     ),
     "outdoor": (Cell, _SCENET | {"model": "uma", "carrier_hz": 330e6}),
+    # An office without a line of sight, as a 20 MHz Wi-Fi radio with eight antennas would see it.
+    "office": (
+        Cell,
+        {"model": "inh", "carrier_hz": 5.3e9, "los": False, "array": "2x4"}
+        | {"min_distance_m": 1, "max_distance_m": 30, "subcarriers": 64, "spacing_hz": 312.5e3}
+        | {"diffuse_share": 0.3, "timing_taps": 2.0, "antenna_delay_taps": 2.0}
+        | {"antenna_gain_db": 2.0, "ripple": 0.3, "nulls": 8, "fft_order": True},
+    ),
     "nr-uma": (
         Cell,
         {"model": "uma", "carrier_hz": 4e9, "los": "random", "array": "2x8x2"}

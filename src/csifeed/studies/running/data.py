@@ -30,8 +30,12 @@ class StudyData:
     def open(self) -> tuple[Channels, Channels | None, Channels]:
         """Training, validation and test channels. With no validation part, a fit holds one back."""
         training, validation, test = Channels.open(self.training_file), None, None
-        if self.split is not None:
-            training, validation, test = training.split(**self.split.model_dump())
+        if self.split is not None and self.split.last_groups:
+            training, test = _split_off(training, self.split.last_groups)
+        elif self.split is not None:
+            training, validation, test = training.split(
+                **self.split.model_dump(exclude={"last_groups"})
+            )
         if self.test_file is not None:
             test = Channels.open(self.test_file)
             test.name = "the test channels"
@@ -39,6 +43,18 @@ class StudyData:
             test.check_copies(training)
         assert test is not None
         return training, validation, test
+
+
+def _split_off(channels: Channels, count: int) -> tuple[Channels, Channels]:
+    """The groups with the highest labels are the test set."""
+    if channels.groups is None or len(numbers := channels.groups.unique()) <= count:
+        raise CsifeedError(
+            f"split.last_groups = {count} needs a `group` with more values than that"
+        )
+    late = channels.groups >= numbers[-count]
+    training, test = channels[~late], channels[late]
+    test.check_copies(training)
+    return training, test
 
 
 def prepare(data: Data, folder: Path, cache: Cache, other_test: Path | None = None) -> StudyData:

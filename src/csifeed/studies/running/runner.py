@@ -36,6 +36,7 @@ def run_study(
     device: str = "cpu",
     full: bool = False,
     test: PathLike | None = None,
+    data_folder: PathLike | None = None,
 ) -> Results:
     """Run a study file, and write its results and page into the folder `out`.
 
@@ -44,7 +45,8 @@ def run_study(
     Such a run replaces no better results: it goes to `out/incomplete`.
     Results of a different study in `out` are replaced only with `force`. `test` names a file to
     score in place of the study's own test channels. `scheduler` is a Dask scheduler's address, and
-    `full` applies the file's `[full]` tables.
+    `full` applies the file's `[full]` tables. Its data's paths start at `data_folder`, by default
+    its own.
 
     Example:
         >>> study = 'data.preset = "two-path"\\nschemes = [{ name = "pca", bits = 32 }]'
@@ -65,7 +67,7 @@ def run_study(
     baseline = baseline_label(study, jobs)
     hardware = usable_device("cpu" if scheduler else device)
     store = Cache(Path(cache or out / "cache").resolve())
-    data = prepare(study.data, path.parent, store, other_test)
+    data = prepare(study.data, Path(data_folder or path.parent), store, other_test)
     training, _, scored_on = data.open()
     check_feasible(study, jobs, training, scored_on)
     run = partial(run_job, data=data, cache=store, device=device)

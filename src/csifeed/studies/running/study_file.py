@@ -63,6 +63,13 @@ class Split(Record):
     fractions: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.8, 0.1, 0.1)
     seed: int = 0
     blocks: PositiveInt | None = None
+    last_groups: PositiveInt | None = None  # these are the test set, and all others train
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.last_groups and self.model_fields_set != {"last_groups"}:
+            raise ValueError("last_groups takes no fractions, seed or blocks")
+        return self
 
 
 class Data(Record):

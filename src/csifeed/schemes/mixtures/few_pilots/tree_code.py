@@ -14,6 +14,7 @@ from csifeed.training.run import TrainingRun
 STAGE_BITS = 6
 SHORTLIST, PATHS = 6, 8  # the labels and the paths that the search keeps
 EM_ROUNDS = 15
+HIGHEST_SNR_CLASS = 8  # 48 dB; pilots are never cleaner
 SHRINKAGE = 0.3  # pseudo-samples of the overall covariance: just enough for an empty label
 # A short code reaches about this share of its nominal rate.
 CODE_EFFICIENCY = 0.85
@@ -37,7 +38,7 @@ class TreeCode(nn.Module):
         stages = -(-(bits - label_bits) // STAGE_BITS)
         rest = [len(part) for part in torch.arange(bits - label_bits).tensor_split(stages or 1)]
         self.widths = [label_bits, *rest[:stages]]
-        self.snr_class = SNR_CLASSES[0] + min(len(SNR_CLASSES) - 1, bits // (2 * max(1, size - 1)))
+        self.snr_class = min(HIGHEST_SNR_CLASS, SNR_CLASSES[0] + bits // (2 * max(1, size - 1)))
         self.components = Components(2**label_bits, size)
         self.codebooks = nn.Parameter(torch.zeros(stages, 2**STAGE_BITS, size - 1, 2))
         self.register_buffer("scales", torch.zeros(2**label_bits, stages, size - 1))
@@ -87,7 +88,7 @@ class TreeCode(nn.Module):
 
     def _label_costs(self, directions: Tensor) -> Tensor:
         classes = torch.full((len(directions),), self.snr_class, device=directions.device)
-        return self.components.costs(directions, classes)
+        return self.components.costs(directions, classes, water_filling=False)
 
     def _ratios(self, directions: Tensor, labels: Tensor) -> Tensor:
         """The later coefficients over the first."""

@@ -10,10 +10,11 @@ from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
 from csifeed.schemes.base import Covariance
 from csifeed.schemes.mixtures.few_pilots.interface import PilotCoder, Sounding
-from csifeed.schemes.mixtures.taps.coder import TapCoder, TapStructure
+from csifeed.schemes.mixtures.taps.coder import TapCoder
 from csifeed.schemes.mixtures.taps.eigenvectors import wrapped
-from csifeed.schemes.mixtures.taps.fitting import fit_coder
+from csifeed.schemes.mixtures.taps.fit.choice import fit_coder
 from csifeed.schemes.mixtures.taps.scheme import FULL
+from csifeed.schemes.mixtures.taps.structure import TapStructure
 from csifeed.training.run import TrainingRun
 
 

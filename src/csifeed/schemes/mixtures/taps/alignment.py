@@ -17,19 +17,21 @@ def beam_grid(array: Array, oversampling: int) -> tuple[int, int]:
 
 
 def strongest_beams(x: Tensor, array: Array, oversampling: int) -> Tensor:
-    """The beam with the most power in `x` `[sample, antenna]`, over both polarisations."""
+    """The beam with the most power in `x` `[sample, profile and antenna]`."""
     if not oversampling:
         return torch.zeros(len(x), dtype=torch.long, device=x.device)
-    spectrum = torch.fft.fft2(x.unflatten(1, array.shape), beam_grid(array, oversampling))
+    spectrum = torch.fft.fft2(
+        x.unflatten(1, (-1, array.columns, array.rows)), beam_grid(array, oversampling)
+    )
     return power(spectrum).sum(1).flatten(1).argmax(1)
 
 
-def beam_phases(beams: Tensor, array: Array, oversampling: int) -> Tensor:
-    """The beams' unit-modulus steering vectors `[sample, antenna]`."""
+def beam_phases(beams: Tensor, array: Array, oversampling: int, profiles: int = 1) -> Tensor:
+    """The beams' unit-modulus steering vectors `[sample, profile and antenna]`."""
     columns, rows = beam_grid(array, oversampling)
     across = fourier((beams // rows).double() / columns, array.columns)
     down = fourier((beams % rows).double() / rows, array.rows)
-    return (across[:, :, None] * down[:, None]).flatten(1).repeat(1, array.polarizations)
+    return (across[:, :, None] * down[:, None]).flatten(1).repeat(1, profiles * array.polarizations)
 
 
 def align_subbands(h: Tensor, reference: Tensor | None = None) -> Tensor:

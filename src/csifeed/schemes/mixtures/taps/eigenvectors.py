@@ -56,11 +56,13 @@ class EigenvectorCoder(Coder):
         first = energy(taps[:, 0]).clamp_min(TINY)
         return Attempt(rows_of(message, best), rows_of(candidate, best), basis, first)
 
-    def belief(self, message: Message, noise: float) -> tuple[Tensor, Callable[[int], Tensor]]:
+    def belief(
+        self, message: Message, bits: int, noise: float
+    ) -> tuple[Tensor, Callable[[int], Tensor]]:
         antennas, subbands = self.core.array.antennas, self.core.subcarriers
         mean = self.core.channels(message, self._coefficients(message))
         # On the report's own scale the first tap has energy 1.
-        errors = self.core.errors(message, noise / (antennas * subbands))
+        errors = self.core.errors(message, bits, noise / (antennas * subbands))
         # Every subband has the same norm, which its mean and its error must share.
         scale = antennas / (energy(mean, 1) + errors.energies()).clamp_min(TINY)
         return mean * scale.sqrt()[

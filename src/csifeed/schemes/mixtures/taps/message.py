@@ -12,6 +12,7 @@ from csifeed.coding.entropy import Reader, Writer
 from csifeed.coding.entropy_quantizer import EntropyQuantizer
 from csifeed.coding.quantizers import nearest_log
 from csifeed.coding.tables import Table
+from csifeed.schemes.mixtures.taps.structure import TapStructure
 
 Batch = TypeVar("Batch")
 
@@ -20,7 +21,7 @@ STRENGTHS = LEVELS // 2  # the same for every tap, in 3 dB; 0 ends the taps
 GAINS, UNIT_GAIN = 80, 40  # the first tap's energy is 2^(gain - UNIT_GAIN)
 LENGTH_CLASSES = 32
 POSITIONS = 4
-UNCODED = -100  # a rung below all others
+UNCODED = -100  # a scale below all others
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def steps_of(levels: Tensor, gains: Tensor) -> Tensor:
 
 
 def tap_scales(levels: Tensor, strengths: Tensor) -> Tensor:
-    """The rung `[..., tap]` of a coefficient with the offset 0."""
+    """The scale `[..., tap]` of a coefficient with the offset 0."""
     return 2 * strengths + (levels & 1)[..., None] - 2
 
 
@@ -76,13 +77,14 @@ class Syntax(nn.Module):
     With `pinned`, the first coefficient of the first tap is known and is not sent.
     """
 
-    def __init__(
-        self, components: int, antennas: int, beams: int, grid: int, taps: int, pinned: bool
-    ):
+    def __init__(self, structure: TapStructure, size: int, beams: int, pinned: bool) -> None:
+        """`size` counts a tap's coefficients."""
         super().__init__()
-        self.taps, self.pinned = taps, pinned
-        self.components = Components(components, antennas)
-        self.quantizer = EntropyQuantizer()
+        components, grid = structure.components, structure.grid
+        self.taps, self.grid, self.pinned = structure.taps, grid, pinned
+        self.relative_delays = structure.relative_delays
+        self.components = Components(components, size)
+        self.quantizer = EntropyQuantizer(structure.states)
         self.level = Table(LENGTH_CLASSES, LEVELS)
         self.gain = Table(1, GAINS)
         self.beam = Table(1, beams)
@@ -103,6 +105,19 @@ class Syntax(nn.Module):
     def delay_contexts(self, delays: Tensor) -> Tensor:
         return torch.arange(delays.shape[1], device=delays.device).clamp_max(POSITIONS - 1)
 
+    def delay_symbols(self, delays: Tensor, sign: int = -1) -> Tensor:
+        """What is sent of `delays`; with `sign=1`, the way back."""
+        first = delays[:, :1]
+        later = (delays[:, 1:] + sign * self.relative_delays * first) % self.grid
+        return torch.cat([first, later], 1)
+
+    def side_lengths(self, gains: Tensor, beams: Tensor, delays: Tensor, labels: Tensor) -> Tensor:
+        """The bits `[sample, tap]` of each delay and label, with the gain and beam in the first."""
+        lengths = self.delay.lengths[self.delay_contexts(delays), self.delay_symbols(delays)]
+        lengths += self.label.lengths[self.label_contexts(labels), labels]
+        lengths[:, 0] += self.gain.lengths[0, gains] + self.beam.lengths[0, beams]
+        return lengths
+
     def strength_contexts(self, strengths: Tensor) -> Tensor:
         """The context of the symbol that follows each tap."""
         later = torch.arange(strengths.shape[-1], device=strengths.device) > 0
@@ -116,7 +131,9 @@ class Syntax(nn.Module):
         heads = torch.stack([message.levels, message.gains, message.beams, message.counts], 1)
         following = nn.functional.pad((message.strengths * message.present)[:, 1:], (0, 1))
         contexts = self.label_contexts(message.labels), self.strength_contexts(message.strengths)
-        taps = torch.stack([message.delays, message.labels, following, *contexts], 2).tolist()
+        taps = torch.stack(
+            [self.delay_symbols(message.delays), message.labels, following, *contexts], 2
+        ).tolist()
         delay, label, strength = self.delay.models, self.label.models, self.strength.models
         reports, fits = np.zeros((len(heads), bits), bool), np.zeros(len(heads), bool)
         for row, (level, gain, beam, count) in enumerate(heads.tolist()):
@@ -152,7 +169,9 @@ class Syntax(nn.Module):
         for row, (reader, count) in enumerate(zip(readers, map(len, taps), strict=True)):
             indices[row, :count].flat[:] = self.quantizer.read(reader, scales[row, :count].ravel())
         values = torch.from_numpy(indices).to(reports.device)
-        return Message(levels, gains, beams, counts, strengths, delays, labels, values)
+        return Message(
+            levels, gains, beams, counts, strengths, self.delay_symbols(delays, 1), labels, values
+        )
 
     def _read_side(
         self, reader: Reader, bits: int, groups: list[int]

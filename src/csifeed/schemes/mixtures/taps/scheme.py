@@ -11,10 +11,12 @@ from csifeed.channels.layout import Layout
 from csifeed.errors import CsifeedError
 from csifeed.estimation.pilots import noise_variance
 from csifeed.schemes.base import Cost, Covariance, End, Scheme, Settings, Structure
-from csifeed.schemes.mixtures.taps.coder import TapCoder, TapStructure
+from csifeed.schemes.mixtures.taps.coder import TapCoder
 from csifeed.schemes.mixtures.taps.cost import coder_cost
 from csifeed.schemes.mixtures.taps.eigenvectors import wrapped
-from csifeed.schemes.mixtures.taps.fitting import Limits, fit_coder
+from csifeed.schemes.mixtures.taps.fit.choice import fit_coder
+from csifeed.schemes.mixtures.taps.fit.task import Limits
+from csifeed.schemes.mixtures.taps.structure import TapStructure
 from csifeed.training.run import TrainingRun
 
 EVERY_LENGTH = tuple(range(32, 4097))
@@ -83,7 +85,7 @@ class TapMixture(Scheme):
         return vars(self.coder.syntax.read(report))
 
     def private_tensors(self, end: End) -> list[str]:
-        return ["coder.searched" if end == "terminal" else "coder.uncertainty"]
+        return ["coder.searched", "coder.spectrum"] if end == "terminal" else ["coder.uncertainty"]
 
     def cost(self, bits: int | None = None) -> Cost:
         return coder_cost(self.coder, self.check_length(bits))

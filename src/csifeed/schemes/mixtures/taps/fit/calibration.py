@@ -1,0 +1,167 @@
+"""Fitting a coder's small tables and its error model to the reports that it really makes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from csifeed.coding.entropy import integer_counts
+from csifeed.coding.entropy_quantizer import LOWEST
+from csifeed.schemes.mixtures.taps.coder import TapCoder
+from csifeed.schemes.mixtures.taps.eigenvectors import wrapped
+from csifeed.schemes.mixtures.taps.fit.samples import Sample
+from csifeed.schemes.mixtures.taps.message import LENGTH_CLASSES, LEVELS, length_class, steps_of
+from csifeed.tensors import TINY, energy, identity_like, trace
+from csifeed.training.run import TrainingRun
+
+# At first the tables are uniform, and waste about so many bits. The first pass may overrun by that.
+UNTRAINED_WASTE_BITS = 5.0
+FEWEST_CHANNELS = 100  # for each class of length
+# Fewer held-back channels than this say too little, and training channels join them.
+FEWEST_HELD_BACK = 50
+# Beside 2^24 in all: the least counts of any level, and the further ones of the empty report.
+LEAST_LEVEL_COUNTS, EMPTY_REPORT_COUNTS = 2**13, 2**17
+# The quantiser's tables have converged long before so many values.
+MOST_VALUES = 1_000_000
+
+
+def calibrate(
+    coder: TapCoder,
+    held_back: Sample,
+    training: Sample,
+    lengths: Sequence[int],
+    reports: int,
+    run: TrainingRun,
+) -> None:
+    """Code channels at every class of length, and fit the small tables to what was sent.
+
+    They are held-back channels, since the components suit their own training channels too well.
+    """
+
+    def read(places: Tensor) -> Tensor:
+        if len(held_back) >= FEWEST_HELD_BACK:
+            return held_back.read(places)
+        return torch.cat([held_back.read(places[::2]), training.read(places[::2])])
+
+    reports = reports // 100 * run.rounds(100)
+    most = min(len(held_back), reports) if len(held_back) >= FEWEST_HELD_BACK else reports
+    passes = (0.25, UNTRAINED_WASTE_BITS, 0.25), (1.0, 0.0, 0.7)
+    classes = {length_class(bits): bits for bits in lengths}
+    # Long reports are slow, and hold many symbols each.
+    shares = torch.tensor([bits**-0.5 for bits in classes.values()])
+    for share, overrun, time_share in passes:
+        quotas = (
+            (share * reports * shares / shares.sum())
+            .long()
+            .clamp_min(min(FEWEST_CHANNELS, reports))
+        )
+        quotas, tally, stage = quotas.clamp_max(most), _Tally(coder), run.part(time_share)
+        firsts = quotas.cumsum(0).tolist()  # each class meets other channels
+        for start in range(0, int(quotas.max()), held_back.batch_size):
+            for bits, quota, first in zip(classes.values(), quotas.tolist(), firsts, strict=True):
+                if start < quota:
+                    places = first + torch.arange(start, min(quota, start + held_back.batch_size))
+                    tally.add(read(places[:20] if stage.expired else places), bits, overrun)
+            if stage.expired:
+                break
+        tally.apply(first=overrun > 0)
+
+
+_SCALES = torch.arange(-64, 64)
+
+
+def _scale_counts(scales: Tensor, present: Tensor) -> Tensor:
+    """How many sent coefficients `[sample, scale]` each report has at each of `_SCALES`."""
+    places = (scales - _SCALES[0]).clamp(0, len(_SCALES) - 1).flatten(1)
+    counts = torch.zeros(len(scales), len(_SCALES), device=scales.device)
+    return counts.scatter_add_(1, places, present[..., None].expand_as(scales).flatten(1).float())
+
+
+class _Tally:
+    def __init__(self, coder: TapCoder) -> None:
+        self.coder = coder
+        self.seen: defaultdict[str, list[Tensor]] = defaultdict(list)
+        self.leftover_shape = 1e-6 * identity_like(coder.uncertainty.leftover_shape)
+
+    def add(self, h: Tensor, bits: int, overrun: float) -> None:
+        coder, syntax = self.coder, self.coder.syntax
+        attempt = wrapped(coder).attempt(h, bits, noise=0.0, margin=-overrun)
+        message, candidate, basis = attempt.message, attempt.candidate, attempt.basis
+        present, sent = message.present, message.counts > 0
+        basis = basis * present.repeat_interleave(len(coder.profiles), 1)[..., None]
+        x, phases = coder.radio.removed(h), coder.phases(message.beams)[:, : h.shape[1]]
+        rest = (x - x @ basis.mH @ basis) * phases.conj()[..., None]
+        rest_energy = energy(rest, (1, 2))
+        shape = (rest * (rest_energy + TINY).rsqrt()[:, None, None])[sent].mT.flatten(0, 1)
+        self.leftover_shape += shape.T @ shape.conj()
+        values = (
+            candidate.coefficients / steps_of(message.levels, message.gains)[:, None, None, None]
+        )
+        scales = syntax.scales(message.levels, message.strengths, message.labels).expand_as(values)
+        coded = present[..., None, None] & (scales >= LOWEST)
+        announced = present.clone()
+        announced[:, syntax.taps - 1 :] = False
+        missed = torch.view_as_complex(candidate.coefficients) - coder.coefficients(message)
+        units = 2 * steps_of(message.levels, message.gains).square()
+        found = {
+            "shares": (attempt.first_energy / energy(x, (1, 2)))[sent],
+            "gains": message.gains[sent],
+            "beams": message.beams[sent],
+            "delay contexts": syntax.delay_contexts(message.delays).expand_as(present)[present],
+            "delays": syntax.delay_symbols(message.delays)[present],
+            "label contexts": syntax.label_contexts(message.labels)[present],
+            "labels": message.labels[present],
+            "errors": ((energy(missed) * present).sum(1) / units)[sent],
+            "scale counts": _scale_counts(scales[..., 0], present)[sent],
+            "classes": torch.full_like(message.levels, length_class(bits))[sent],
+            "levels": message.levels[sent],
+            "counts": message.counts[sent],
+            "leftovers": (rest_energy / attempt.first_energy)[sent],
+            "contexts": syntax.strength_contexts(message.strengths)[announced],
+            "strengths": nn.functional.pad((message.strengths * present)[:, 1:], (0, 1))[announced],
+            "values": values[coded],
+            "scales": scales[coded],
+        }
+        for name, part in found.items():
+            self.seen[name].append(part)
+
+    def apply(self, first: bool) -> None:
+        coder, syntax = self.coder, self.coder.syntax
+        seen = {name: torch.cat(parts) for name, parts in self.seen.items()}
+        if first:  # these tables come from the training channels
+            for table, name in ((syntax.gain, "gains"), (syntax.beam, "beams")):
+                table.hedge(torch.zeros_like(seen[name]), seen[name])
+            syntax.delay.hedge(seen["delay contexts"], seen["delays"])
+            syntax.label.hedge(seen["label contexts"], seen["labels"])
+        syntax.level.fit(seen["classes"], seen["levels"], blur=2)
+        # No level may be dear, or an unusual channel would get none; and the empty report must
+        # fit the smallest budget.
+        counts = syntax.level.counts + LEAST_LEVEL_COUNTS
+        counts[:, 0] += EMPTY_REPORT_COUNTS
+        syntax.level.counts = integer_counts(counts)
+        syntax.strength.fit(seen["contexts"], seen["strengths"], blur=1)
+        blocks = torch.arange(len(seen["values"])) // 1000
+        kept = blocks % (1 + len(blocks) // MOST_VALUES) == 0
+        syntax.quantizer.design(seen["values"][kept], seen["scales"][kept])
+        for index in seen["classes"].unique():
+            usual = seen["counts"][seen["classes"] == index].float().quantile(0.99)
+            coder.searched[index] = min(syntax.taps, int(usual) + 1)
+        # A level borrows from its neighbours, after taking out the trend with the step.
+        levels = torch.arange(LEVELS, device=counts.device)
+        weights = (-(levels[:, None] - seen["levels"]).abs().float()).softmax(1)
+        in_steps = seen["leftovers"] * torch.exp2(seen["levels"] / 2)
+        coder.uncertainty.leftover = weights @ in_steps * torch.exp2(-levels / 2)
+        expected = seen["scale counts"] @ syntax.quantizer.variances(_SCALES.to(counts.device))
+        coder.uncertainty.excess = (weights @ seen["errors"]) / (weights @ expected).clamp_min(TINY)
+        # One level means an easy channel in a short report, and a hard one in a long report.
+        units = 2 * torch.exp2(-seen["levels"] / 2)
+        real = seen["errors"] * units + seen["leftovers"]
+        stated = expected * coder.uncertainty.excess[seen["levels"]] * units
+        stated += coder.uncertainty.leftover[seen["levels"]]
+        real, stated = (
+            torch.bincount(seen["classes"], x * seen["shares"], LENGTH_CLASSES)
+            for x in (real, stated)
+        )
+        coder.uncertainty.corrections = (real / stated).nan_to_num(1, 1)
+        coder.uncertainty.leftover_shape = self.leftover_shape / trace(self.leftover_shape)
