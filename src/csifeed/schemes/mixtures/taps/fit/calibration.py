@@ -22,6 +22,7 @@ FEWEST_CHANNELS = 100  # for each class of length
 FEWEST_HELD_BACK = 50
 # Beside 2^24 in all: the least counts of any level, and the further ones of the empty report.
 LEAST_LEVEL_COUNTS, EMPTY_REPORT_COUNTS = 2**13, 2**17
+USUAL_MISMATCH = 0.15  # of the stated error, before any correction
 # The quantiser's tables have converged long before so many values.
 MOST_VALUES = 1_000_000
 
@@ -76,6 +77,19 @@ def _scale_counts(scales: Tensor, present: Tensor) -> Tensor:
     places = (scales - _SCALES[0]).clamp(0, len(_SCALES) - 1).flatten(1)
     counts = torch.zeros(len(scales), len(_SCALES), device=scales.device)
     return counts.scatter_add_(1, places, present[..., None].expand_as(scales).flatten(1).float())
+
+
+def _ratios(real: Tensor, stated: Tensor, classes: Tensor) -> Tensor:
+    """The ratio of their sums in each length class, drawn towards 1 as far as it is uncertain."""
+
+    def sums(values: Tensor) -> Tensor:
+        return torch.bincount(classes, values, LENGTH_CLASSES)
+
+    ratios = (sums(real) / sums(stated)).nan_to_num(1, 1)
+    variances = (sums((real - ratios[classes] * stated).square()) / sums(real).square()).nan_to_num(
+        0, 0
+    )
+    return ratios ** (USUAL_MISMATCH**2 / (USUAL_MISMATCH**2 + variances))
 
 
 class _Tally:
@@ -159,9 +173,7 @@ class _Tally:
         real = seen["errors"] * units + seen["leftovers"]
         stated = expected * coder.uncertainty.excess[seen["levels"]] * units
         stated += coder.uncertainty.leftover[seen["levels"]]
-        real, stated = (
-            torch.bincount(seen["classes"], x * seen["shares"], LENGTH_CLASSES)
-            for x in (real, stated)
+        coder.uncertainty.corrections = _ratios(
+            real * seen["shares"], stated * seen["shares"], seen["classes"]
         )
-        coder.uncertainty.corrections = (real / stated).nan_to_num(1, 1)
         coder.uncertainty.leftover_shape = self.leftover_shape / trace(self.leftover_shape)

@@ -104,17 +104,22 @@ def _sparse_or_dense(
             run.part(0.5),
         )
         means = (coder.belief(coder.describe(held_back, bits, 0.0), bits, 0.0)[0] for bits in shown)
-        return 10 * torch.stack([error_ratios(held_back, mean).mean() for mean in means]).log10()
+        ratios = torch.stack([error_ratios(held_back, mean) for mean in means])
+        # A few spoilt packets would decide the mean, and they differ from one sample to the next.
+        return 10 * ratios.minimum(ratios.quantile(0.9, 1, keepdim=True)).mean(1).log10()
 
     sparse_errors = errors(sparse, 32)
-    if (
-        ideal_errors_db(unequalised.removed(h), dense[1], grid, shown).mean()
-        > sparse_errors.mean() + MIXTURE_GAIN_DB
-    ):
+    ideal = ideal_errors_db(unequalised.removed(h), dense[1], grid, shown)
+    if _merit(ideal - MIXTURE_GAIN_DB) < _merit(sparse_errors):
         return sparse
     found = sparse_errors, errors(dense, 3)
     log.debug("NMSE at %s bits: sparse %s, dense %s", shown, *found)
-    return dense if found[1].mean() < found[0].mean() else sparse
+    return dense if _merit(found[1]) > _merit(found[0]) else sparse
+
+
+def _merit(errors_db: Tensor) -> float:
+    """Decibels grow about as the bits do, so by their ratios no length outweighs another."""
+    return (-errors_db).clamp_min(0.01).log().mean().item()
 
 
 def _spread(lengths: Sequence[int]) -> list[int]:
