@@ -20,6 +20,7 @@ from csifeed.storage.tensor_file import read_tensors
 from csifeed.training.run import TrainingRun, usable_device
 
 VALIDATION_FRACTION, VALIDATION_ROWS = 0.1, 4000
+HELD_BACK_RUNS = 5
 
 
 @checked
@@ -89,7 +90,11 @@ def hold_back(channels: Channels, seed: int) -> tuple[Channels, ...]:
     """Training and validation channels."""
     share = min(VALIDATION_FRACTION, VALIDATION_ROWS / max(len(channels), 1))
     if channels.groups is None or len(channels.groups.unique()) > 1:
-        return channels.split(seed, (1 - share, share))
+        # Neighbouring rows of a measurement are alike, and would flatter the fit if parted.
+        in_runs = channels.groups is None and channels.layout.origin == "imported"
+        return channels.split(
+            seed, (1 - share, share), round(HELD_BACK_RUNS / share) if in_runs else None
+        )
     # Within one group, the end of the track is least like the rest.
     end = len(channels) - max(1, round(share * len(channels)))
     return channels[: max(1, end)], channels[end:]
