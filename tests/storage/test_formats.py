@@ -66,6 +66,24 @@ def test_golden_exports_are_reproduced(folder):
     np.testing.assert_allclose(mean, vectors["mean"], atol=2e-4)
 
 
+def test_version_2_sets_parts_and_results_open():
+    channels, stored = (
+        cf.load_channels(GOLDEN / "v2-channels.h5"),
+        np.arange(1, 37).reshape(4, 3, 3) * (1 + 2j),
+    )
+    stored[:, 1] = stored[:, :, 2] = 0
+    np.testing.assert_allclose(channels.as_stored(channels.h), stored, rtol=1e-6)
+    assert channels.layout.nulls == (1,) and "left out 1 of 3" in channels.warnings[0]
+    station, file = (
+        cf.Station.load(GOLDEN / "v2-pca-gain.station"),
+        cf.ReportFile.load(GOLDEN / "v2-pca-gain.reports"),
+    )
+    expected = np.load(GOLDEN / "beliefs.npz")["v2-pca-gain/mean"]
+    np.testing.assert_allclose(station.decode(file.reports()).mean, expected, atol=2e-4)
+    assert station.fingerprint == file.model and file.source.form.rows == 4
+    assert cf.Results.load(GOLDEN / "v2-results.json").points[0].budget == 16
+
+
 def test_the_nulls_of_a_version_1_set_are_found():
     assert cf.load_channels(GOLDEN / "channels-with-nulls.h5").layout.nulls == (0, 4)
 
