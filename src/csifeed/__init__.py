@@ -9,22 +9,26 @@ if TYPE_CHECKING:
     from csifeed.belief import Belief as Belief
     from csifeed.channels.cost2100 import cost2100_rho as cost2100_rho
     from csifeed.channels.dataset import Channels as Channels
+    from csifeed.channels.links import Links as Links
+    from csifeed.channels.readers.link_loading import load_links as load_links
     from csifeed.channels.readers.loading import load_channels as load_channels
     from csifeed.channels.simulation.drawing import simulate as simulate
+    from csifeed.channels.simulation.drawing import simulate_links as simulate_links
     from csifeed.errors import CsifeedError as CsifeedError
     from csifeed.handover.export import export as export
     from csifeed.handover.report_file import ReportFile as ReportFile
+    from csifeed.links.feedback import Feedback as Feedback
     from csifeed.metrics import cosine_similarity as cosine_similarity
     from csifeed.metrics import nmse_db as nmse_db
     from csifeed.metrics import sgcs as sgcs
     from csifeed.metrics import sum_rate as sum_rate
+    from csifeed.models.contract import check_contract as check_contract
+    from csifeed.models.factory import load_scheme as load_scheme
+    from csifeed.models.factory import train as train
+    from csifeed.models.parts import Station as Station
+    from csifeed.models.parts import Terminal as Terminal
     from csifeed.schemes.base import Scheme as Scheme
-    from csifeed.schemes.contract import check_contract as check_contract
-    from csifeed.schemes.factory import load_scheme as load_scheme
-    from csifeed.schemes.factory import train as train
     from csifeed.schemes.networks.custom import autoencoder as autoencoder
-    from csifeed.schemes.parts import Station as Station
-    from csifeed.schemes.parts import Terminal as Terminal
     from csifeed.studies.results import Results as Results
     from csifeed.studies.running.runner import run_study as run_study
     from csifeed.studies.scoring.evaluation import evaluate as evaluate
@@ -36,26 +40,30 @@ _HOMES = {
     "Belief": "belief",
     "Channels": "channels.dataset",
     "CsifeedError": "errors",
+    "Feedback": "links.feedback",
+    "Links": "channels.links",
+    "simulate_links": "channels.simulation.drawing",
+    "load_links": "channels.readers.link_loading",
     "Reconstruction": "studies.scoring.reconstruction",
     "ReportFile": "handover.report_file",
     "Results": "studies.results",
     "Scheme": "schemes.base",
-    "Station": "schemes.parts",
-    "Terminal": "schemes.parts",
+    "Station": "models.parts",
+    "Terminal": "models.parts",
     "autoencoder": "schemes.networks.custom",
-    "check_contract": "schemes.contract",
+    "check_contract": "models.contract",
     "cosine_similarity": "metrics",
     "cost2100_rho": "channels.cost2100",
     "evaluate": "studies.scoring.evaluation",
     "export": "handover.export",
     "load_channels": "channels.readers.loading",
-    "load_scheme": "schemes.factory",
+    "load_scheme": "models.factory",
     "nmse_db": "metrics",
     "run_study": "studies.running.runner",
     "sgcs": "metrics",
     "simulate": "channels.simulation.drawing",
     "sum_rate": "metrics",
-    "train": "schemes.factory",
+    "train": "models.factory",
 }
 __all__ = [*_HOMES, "precoding"]
 

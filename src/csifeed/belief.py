@@ -14,6 +14,8 @@ UpTo = Literal["nothing", "phase", "subband-scale"]
 class Belief:
     """A mean `[sample, antenna, subcarrier]` and the covariance of `h - mean` about it.
 
+    For links, `[link, slot, layer]` takes the place of `[sample]`.
+
     `up_to` says what the report leaves out: "nothing", each channel's common "phase", or a
     complex factor on every subband ("subband-scale"). `covariance` maps a subcarrier to its
     matrices, and is None for a point estimate.
@@ -40,11 +42,11 @@ class Belief:
 
     def covariance(self, subcarrier: int = 0) -> Tensor:
         """E[e e^H] as `[sample, antenna, antenna]`; zero for a point estimate."""
-        samples, antennas, subcarriers = self.mean.shape
+        *samples, antennas, subcarriers = self.mean.shape
         if subcarrier not in range(-subcarriers, subcarriers):
             raise CsifeedError(f"subcarrier {subcarrier!r} is outside the grid of {subcarriers}")
         if self._covariance is None:
-            return self.mean.new_zeros(samples, antennas, antennas)
+            return self.mean.new_zeros(*samples, antennas, antennas)
         return self._covariance(int(subcarrier) % subcarriers)
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ import torch
 import csifeed as cf
 from benchmarks.sionna_reference import sionna_channels, sionna_model
 from csifeed.channels.eigenvectors import dominant_eigenvectors
-from csifeed.channels.simulation.drawing import channels_of
+from csifeed.channels.simulation.cells import channels_of
 from csifeed.channels.simulation.presets import scenario
 from csifeed.channels.simulation.sionna_source import RaySource, sionna_stream
 from csifeed.tensors import complex_normal, seeded
@@ -24,7 +24,7 @@ def test_synthesis_equals_sionna_on_the_same_rays(preset, overrides):
     with sionna_stream(seeded(1)):
         expected = sionna_channels(sionna_model(cell, "double"), cell, 12)
     with sionna_stream(seeded(1)):
-        found = channels_of(RaySource(cell, "double").draw(12), cell)
+        found = channels_of(RaySource(cell, "double").draw(12), cell)[:, 0]
     torch.testing.assert_close(found, expected, atol=1e-8, rtol=0)
 
 

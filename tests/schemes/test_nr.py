@@ -47,7 +47,8 @@ def by_the_standard(report, n1, n2, n3, combination):
             index -= math.comb(x, remaining)
             yield size - 1 - x
 
-    size, p, beta = COMBINATIONS[combination]
+    size, p, _, beta = COMBINATIONS[combination]
+    p, beta = p / 8, beta / 8
     m = math.ceil(p * n3 / (1 + (n3 > 19)))
     k0, span = math.ceil(beta * 2 * size * m), 2 * m if n3 > 19 else n3
     q1, q2 = take(4), take(4 if n2 > 1 else 1)
@@ -79,7 +80,7 @@ def by_the_standard(report, n1, n2, n3, combination):
 )
 def test_etype2_bits_mean_what_the_standard_says(ports, n3):
     channels = eigenvectors(*ports, n3)
-    for combination in allowed_combinations(channels.array, 1 + (n3 > 19)):
+    for combination in allowed_combinations(channels.array, n3, 1 + (n3 > 19), 1):
         scheme = cf.train(channels, "etype2", combination=combination)
         reports = scheme.encode(channels.h[:4])
         expected = np.stack([by_the_standard(r, *ports, n3, combination) for r in reports]).conj()

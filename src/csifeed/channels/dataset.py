@@ -1,9 +1,8 @@
 """A set of channels with its geometry and scaling."""
 
 import copy
-import logging
-from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, Self
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,32 +10,17 @@ from torch import Tensor
 
 from csifeed.arguments import checked
 from csifeed.array import Array
-from csifeed.channels.file import ChannelFile, create_file
 from csifeed.channels.file_form import FileForm
 from csifeed.channels.layout import Kind, Layout, Normalize, default_normalize
-from csifeed.channels.levels import PROBED_ROWS, GainRange, check_level
+from csifeed.channels.levels import GainRange, check_level
 from csifeed.channels.nulls import find_nulls
 from csifeed.channels.scaling import CACHED_ENTRIES, mean_powers, scaled, usable_rows
-from csifeed.channels.splitting import near_copies, runs_of, split_rows
+from csifeed.channels.sets import ChannelSet, numbered_groups
 from csifeed.errors import CsifeedError
-from csifeed.storage.atomic import PathLike
-from csifeed.tensors import TensorLike, as_complex, as_tensor, rows_per_batch, seeded
-
-log = logging.getLogger(__name__)
-
-# The most that a fit holds in memory; from a larger set it takes a random part.
-TRAINING_BYTES = 2**29
-LEAK_PROBES = 100
+from csifeed.tensors import TensorLike, as_complex, rows_per_batch
 
 
-class Rows(Protocol):
-    """Channels in memory or on disk."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, rows: Tensor, /) -> Tensor: ...
-
-
-class Channels:
+class Channels(ChannelSet[Layout]):
     """Channels `[sample, antenna, subcarrier]`, scaled to mean power 1 per entry.
 
     `factors` holds what each raw channel was multiplied by, and `warnings` the doubts about the
@@ -59,6 +43,8 @@ class Channels:
         >>> cf.Channels(1e-6 * torch.randn(100, 8, 12, dtype=torch.cfloat), array="2x4")
         Channels(100 channels on array 2x4 and 12 subcarriers, scaled by sample)
     """
+
+    layout_type = Layout
 
     @checked
     def __init__(
@@ -110,160 +96,12 @@ class Channels:
             kept = raw[part] if len(rows) == len(raw) else raw[rows[part]]
             source[part] = scaled(kept, factors[part], layout)
         self._hold(
-            source, layout, factors, None if groups is None else _numbered(groups, raw)[rows]
+            source, layout, factors, None if groups is None else numbered_groups(groups, raw)[rows]
         )
         self.form = FileForm.ours(len(raw), layout.array, subcarriers)
         self.left_out = (~usable).nonzero()[:, 0]
         if warning:
             self.warn(warning)
-
-    @classmethod
-    def of_scaled(
-        cls, source: Rows, layout: Layout, factors: Tensor, groups: Tensor | None = None
-    ) -> Self:
-        """Wrap channels that are scaled already, without a copy."""
-        channels = cls.__new__(cls)
-        channels._hold(source, layout, factors, groups)
-        return channels
-
-    @classmethod
-    def open(cls, path: PathLike) -> Self:
-        """A set in our HDF5 file, left on disk."""
-        file = ChannelFile(path)
-        channels = cls.of_scaled(file, file.layout, file.index["factors"], file.index.get("groups"))
-        channels.name, channels.warnings = str(path), tuple(file.header.get("warnings", ()))
-        channels.left_out = file.index.get("left_out", channels.left_out)
-        if "form" in file.header:
-            channels.form = FileForm.parse(file.header["form"], str(path))
-        return channels
-
-    def _hold(self, source: Rows, layout: Layout, factors: Tensor, groups: Tensor | None) -> None:
-        self.layout = layout
-        self.factors = factors
-        self.groups = groups
-        self.name = "the channels"  # in messages
-        self.warnings: tuple[str, ...] = ()
-        self.form = FileForm.ours(len(factors), layout.array, layout.subcarriers)
-        self.left_out = torch.zeros(0, dtype=torch.long)  # the unusable rows of the file
-        self._source = source
-        self._rows: Tensor | None = None
-        self._gain = 1.0
-
-    def warn(self, text: str) -> None:
-        """Log a doubt about the data, and keep it for the models and results that come of it."""
-        log.warning("%s", text)
-        self.warnings += (text,)
-
-    @property
-    def conventions(self) -> dict[str, object]:
-        return self.form.conventions
-
-    @property
-    def array(self) -> Array:
-        return self.layout.array
-
-    @property
-    def kind(self) -> Kind:
-        return self.layout.kind
-
-    @property
-    def normalize(self) -> Normalize:
-        return self.layout.normalize
-
-    @property
-    def h(self) -> Tensor:
-        """All channels in memory, complex64 `[sample, antenna, subcarrier]`."""
-        if self._rows is None and self._gain == 1 and isinstance(self._source, Tensor):
-            return self._source
-        return self.read(torch.arange(len(self)))
-
-    def read(self, rows: Tensor) -> Tensor:
-        """The channels at the indices `rows`."""
-        h = self._source[rows if self._rows is None else self._rows[rows]]
-        return h if self._gain == 1 else h * self._gain
-
-    @checked
-    def batches(self, size: int | None = None) -> Iterator[Tensor]:
-        """The channels in order, `size` at a time (by default about 16 MB)."""
-        for rows in torch.arange(len(self)).split(size or rows_per_batch(self.layout.entries)):
-            yield self.read(rows)
-
-    def gather(
-        self, transform: Callable[[Tensor], Tensor] = lambda h: h, limit: int | None = None
-    ) -> Tensor:
-        """`transform` of the channels in memory; of a random part past `limit` rows or 512 MB.
-
-        The rows come in random order, so that the first ones stand for the whole of a sorted set.
-        """
-        example = transform(self.read(torch.arange(1)))
-        count = min(len(self), limit or len(self), max(1, TRAINING_BYTES // example.nbytes))
-        # A file is read fastest from front to back.
-        rows, places = torch.randperm(len(self), generator=seeded(0))[:count].sort()
-        result = example.new_empty(count, *example.shape[1:])
-        for part in torch.arange(count).split(rows_per_batch(self.layout.entries)):
-            result[places[part]] = transform(self.read(rows[part]))
-        return result
-
-    def __len__(self) -> int:
-        return len(self.factors)
-
-    def __getitem__(self, rows: slice | Sequence[int] | TensorLike) -> Self:
-        """The subset at a slice, at indices or under a mask."""
-        index = rows if isinstance(rows, slice | int) else as_tensor(rows)  # type: ignore[arg-type]
-        try:
-            chosen = torch.arange(len(self))[[] if _is_empty(index) else index].reshape(-1)
-        except (IndexError, TypeError, ValueError) as error:
-            if isinstance(rows, int):  # Python's own sign that an iteration is over
-                raise
-            raise CsifeedError(
-                f"cannot take these rows of {len(self)} channels: {error}"
-            ) from error
-        subset = copy.copy(self)
-        subset.form, subset.left_out = self.form.of_rows(len(chosen)), self.left_out[:0]
-        subset.factors = self.factors[chosen]
-        subset.groups = None if self.groups is None else self.groups[chosen]
-        subset._rows = chosen if self._rows is None else self._rows[chosen]
-        return subset
-
-    @checked
-    def split(
-        self, seed: int = 0, fractions: Sequence[float] = (0.8, 0.1, 0.1), blocks: int | None = None
-    ) -> tuple[Self, ...]:
-        """Disjoint random parts: by default training, validation and test.
-
-        The set's groups stay whole. With `blocks`, so do so many runs of consecutive rows or
-        groups. Near copies between the first part and the last give a warning.
-        """
-        if blocks is not None and blocks < 1:
-            raise CsifeedError(f"blocks must be positive, not {blocks}")
-        groups = torch.arange(len(self)) if self.groups is None else self.groups
-        rows = split_rows(runs_of(groups, blocks) if blocks else groups, fractions, seed)
-        parts = tuple(self[part] for part in rows)
-        if len(parts) > 1:
-            parts[-1].check_copies(parts[0], (rows[-1], rows[0]))
-            for part in parts:
-                part.warnings = parts[-1].warnings
-        return parts
-
-    def check_copies(
-        self, training: "Channels", places: tuple[Tensor, Tensor] | None = None
-    ) -> None:
-        """Warn if many of these channels have a near copy in `training`.
-
-        `places` are the rows of both in one file, if they come from one.
-        """
-        if self.layout.origin == "simulated":
-            return
-        probes = torch.arange(0, len(self), -(-len(self) // LEAK_PROBES))
-        far_apart = torch.full((len(self),), -len(self) - 10), torch.arange(len(training))
-        own, others = places or far_apart
-        leaked = near_copies(self.read(probes), own[probes], training.batches(), others)
-        by_chance = 4 * len(probes) / len(training)
-        if leaked > max(2, len(probes) / 10) + 3 * by_chance:
-            self.warn(
-                f"{leaked} of {len(probes)} held-out channels checked have a near copy in the "
-                "training part; split by a group or into blocks"
-            )
 
     def scaled_like(self, layout: Layout) -> Self:
         """These channels under the data-set factor of `layout`, which they must otherwise match."""
@@ -285,11 +123,6 @@ class Channels:
         if self.normalize == "dataset":
             stronger.layout = self.layout.replace(scale=self.layout.scale / 10 ** (gain_db / 20))
         return stronger
-
-    def probe(self) -> Tensor:
-        """Some evenly spaced channels, which stand for the set."""
-        count = min(PROBED_ROWS, max(100, rows_per_batch(self.layout.entries)))
-        return self.read(torch.arange(0, len(self), -(-len(self) // count) or 1))
 
     def check_level(self, expected: GainRange, remedy: str) -> None:
         if self.normalize == "dataset" and self.kind == "channel":
@@ -332,30 +165,3 @@ class Channels:
         cut = Channels.of_scaled(part.h, layout, part.factors * self.factors, self.groups)
         cut.name, cut.warnings = self.name, self.warnings
         return cut
-
-    @checked
-    def save(self, path: PathLike, force: bool = False) -> None:
-        """Write our HDF5 file. An existing file is replaced only with `force`."""
-        arrays = {"factors": self.factors, "groups": self.groups, "left_out": self.left_out}
-        index = {name: rows for name, rows in arrays.items() if rows is not None}
-        index = {name: rows for name, rows in index.items() if len(rows) or name == "factors"}
-        about = {"form": self.form.model_dump(mode="json"), "warnings": self.warnings}
-        with create_file(path, self.layout, index, about, force) as h:
-            start = 0
-            for batch in self.batches():
-                h[start : start + len(batch)] = batch.numpy()
-                start += len(batch)
-
-    def __repr__(self) -> str:
-        return f"Channels({len(self)} {self.layout})"
-
-
-def _is_empty(index: object) -> bool:
-    return isinstance(index, Tensor) and not index.numel()
-
-
-def _numbered(groups: TensorLike | Sequence[int | str], h: Tensor) -> Tensor:
-    labels = np.asarray(groups)
-    if labels.shape != (len(h),):
-        raise CsifeedError(f"{len(h)} channels need as many groups, not the shape {labels.shape}")
-    return torch.from_numpy(np.unique(labels, return_inverse=True)[1])

@@ -1,4 +1,4 @@
-"""Our HDF5 file of channels."""
+"""Our HDF5 file of channels or of links."""
 
 import json
 import os
@@ -15,10 +15,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from csifeed.channels.layout import Layout
+from csifeed.channels.layout import Layout, LinkLayout
 from csifeed.errors import CsifeedError
 from csifeed.storage.atomic import PathLike, atomic
-from csifeed.storage.formats import CHANNELS
+from csifeed.storage.formats import CHANNELS, LINKS
 from csifeed.storage.memory import check_fits
 from csifeed.tensors import rows_per_batch
 
@@ -55,7 +55,8 @@ def create_file(
             trial.truncate(needed)
         # The 1.10 format checksums its metadata, and with it a fixed-length attribute.
         with h5py.File(scratch, "w", libver=("v110", "v110")) as file:
-            header = CHANNELS.stamp({"layout": layout.model_dump(mode="json"), **about})
+            form = LINKS if isinstance(layout, LinkLayout) else CHANNELS
+            header = form.stamp({"layout": layout.model_dump(mode="json"), **about})
             file.attrs[HEADER] = np.bytes_(json.dumps(header))
             chunk = (min(samples, rows_per_batch(layout.entries, CHUNK_ENTRIES)), *layout.shape)
             shape = (samples, *layout.shape)
@@ -80,14 +81,23 @@ def is_channel_file(path: PathLike) -> bool:
         return HEADER in file.attrs
 
 
+def is_link_file(path: PathLike) -> bool:
+    if not is_channel_file(path):
+        return False
+    with _opened(path) as file:
+        return "h" in file and file["h"].ndim == 5
+
+
 class ChannelFile:
     """Rows of a file, read on demand."""
 
     def __init__(self, path: PathLike) -> None:
         self.path, self.opened = path, Path(path).resolve()
         with _opened(path) as file:
-            self.header = CHANNELS.open(json.loads(file.attrs.get(HEADER, "null")), path)
-            self.layout = Layout.parse(self.header["layout"], str(path))
+            stamped = json.loads(file.attrs.get(HEADER, "null"))
+            links = is_link_file(path)
+            self.header = (LINKS if links else CHANNELS).open(stamped, path)
+            self.layout = (LinkLayout if links else Layout).parse(self.header["layout"], str(path))
             check_fits(3 * file["factors"].nbytes, f"the index of {path}")
             self.index = {name: torch.from_numpy(file[name][:]) for name in file if name != "h"}
             if file["h"].shape != (len(self), *self.layout.shape):

@@ -1,12 +1,13 @@
 """Recognising channels that a model has seen."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from csifeed.channels.dataset import Channels
+from csifeed.channels.sets import ChannelSet
 from csifeed.tensors import TINY, energy, unit
 
 PROBED_ENTRIES = 16
@@ -14,7 +15,7 @@ LEVELS = 2**14
 SKETCH_SIZE = 4
 
 
-def row_keys(channels: Channels) -> Tensor:
+def row_keys(channels: ChannelSet) -> Tensor:
     """A 64-bit key for each channel, which survives saving, reordering and (nearly always) scaling.
 
     It hashes a few entries, divided by their largest and rounded.
@@ -29,7 +30,7 @@ def row_keys(channels: Channels) -> Tensor:
     return torch.from_numpy(np.frombuffer(keys, np.int64))
 
 
-def sketch(channels: Channels) -> list[float]:
+def sketch(channels: ChannelSet) -> list[float]:
     """A few random sums over the rows and their raw gains, which change with any one row.
 
     Unlike a hash they survive the rounding of another machine.
@@ -39,7 +40,9 @@ def sketch(channels: Channels) -> list[float]:
     for batch in channels.batches():
         values = torch.view_as_real(unit(batch.flatten(1))[:, probed]).flatten(1).double()
         values *= channels.layout.entries**0.5
-        gains = (energy(batch, (1, 2)).double() / channels.factors[start:][: len(batch)] ** 2).log()
+        gains = (
+            energy(batch.flatten(1)).double() / channels.factors[start:][: len(batch)] ** 2
+        ).log()
         features = torch.cat([values, gains[:, None]], 1).flatten()
         total += features @ torch.from_numpy(random.uniform(-1, 1, (len(features), SKETCH_SIZE)))
         start += len(batch)
@@ -50,6 +53,7 @@ def same_sketch(first: Sequence[float], second: Sequence[float]) -> bool:
     return bool(np.allclose(first, second, rtol=0, atol=0.02))
 
 
-def _probed(channels: Channels) -> Tensor:
-    entries = channels.layout.entries
+def _probed(channels: ChannelSet) -> Tensor:
+    # Of a link's first slot, which is the same however many follow.
+    entries = math.prod(channels.layout.shape[-3:])
     return torch.linspace(0, entries - 1, min(entries, PROBED_ENTRIES)).long()

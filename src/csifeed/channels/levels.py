@@ -18,7 +18,7 @@ PROBED_ROWS = 1000
 
 def gains_db(h: Tensor) -> Tensor:
     """The mean power of each channel that is not zero, over the subcarriers that are not."""
-    powers = power(h[:: -(-len(h) // PROBED_ROWS) or 1].to(torch.complex128)).mean(1)
+    powers = power(h[:: -(-len(h) // PROBED_ROWS) or 1].to(torch.complex128)).flatten(1, -2).mean(1)
     gains = 10 * (powers.sum(1) / (powers > 0).sum(1)).log10()
     return gains[gains.isfinite()]
 

@@ -59,7 +59,7 @@ def train(
         The scheme's own settings, such as --latent 8.
     """
     import csifeed as cf
-    from csifeed.schemes.base import listed
+    from csifeed.schemes.model import listed
     from csifeed.storage.atomic import check_writable
     from csifeed.training.processes import process_number
 

@@ -16,8 +16,8 @@ from csifeed.channels.profiles import Profiles
 from csifeed.channels.readers.containers import SUFFIXES, files_in, variables_of
 from csifeed.errors import CsifeedError
 from csifeed.handover.report_file import ReportFile
-from csifeed.schemes.base import listed
-from csifeed.schemes.factory import load_scheme
+from csifeed.models.factory import load_scheme
+from csifeed.schemes.model import listed
 from csifeed.storage.formats import EXPORT, PART, REPORTS
 from csifeed.storage.tensor_file import format_of, read_tensors
 from csifeed.studies.reporting.answer import answer

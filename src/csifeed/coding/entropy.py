@@ -3,10 +3,12 @@
 No floating-point value decides a symbol, so a message decodes alike on every machine.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import constriction
 import numpy as np
+import torch
 from torch import Tensor
 
 TOTAL = 2**24  # what each table's counts sum to
@@ -65,6 +67,29 @@ class Writer:
         if spare > 0 and number << spare >= start + width:
             return None
         return np.unpackbits(np.frombuffer(number.to_bytes(-(-bits // 8)), np.uint8))[-bits:]
+
+
+def finished(writers: Sequence[Writer], bits: int) -> tuple[Tensor, Tensor]:
+    """The messages as bool `[writer, bits]`, and which of them fit."""
+    reports, fits = np.zeros((len(writers), bits), bool), np.zeros(len(writers), bool)
+    for row, writer in enumerate(writers):
+        if (report := writer.finish(bits)) is not None:
+            reports[row], fits[row] = report, True
+    return torch.from_numpy(reports), torch.from_numpy(fits)
+
+
+def fitted_reports(
+    write: Callable[[Tensor, float], tuple[Tensor, Tensor]], count: int, bits: int
+) -> Tensor:
+    """`count` reports, from `write(rows, margin)`, which is to stay `margin` below `bits`."""
+    reports, pending = torch.zeros(count, bits, dtype=torch.bool), torch.arange(count)
+    # The coder's rounding costs a little for the end, and for each symbol. In the rare case that
+    # this margin is too thin it grows, until at last the report is empty.
+    margin = 0.02 + 3e-4 * bits
+    while len(pending):
+        reports[pending], fits = write(pending, margin)
+        pending, margin = pending[~fits], 4 * margin + 1
+    return reports
 
 
 class Reader:

@@ -109,6 +109,12 @@ class EntropyQuantizer(Deriving):
         refined = indices + self.codebook.cell_offset - (1 << shifts) / 2
         return torch.where(shifts > 0, refined, coarse) * self._signs(indices, tables).to(coarse)
 
+    def lengths(self, indices: Tensor, scales: Tensor) -> Tensor:
+        """The bits of each index."""
+        tables, shifts = place(scales.expand_as(indices))
+        symbols = code_lengths(self.counts)[tables, (indices >> shifts) + LARGEST]
+        return (symbols + shifts) * (tables > 0)
+
     def variances(self, scales: Tensor) -> Tensor:
         """The expected squared error at each scale."""
         table, _ = place(scales)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from csifeed.coding.derived import Deriving
-from csifeed.coding.entropy import Model, code_lengths, integer_counts, table_model
+from csifeed.coding.entropy import TOTAL, Model, code_lengths, integer_counts, table_model
 
 UNIFORM_SHARES = (0.0, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0)
 
@@ -41,6 +41,12 @@ class Table(Deriving):
             seen = seen + spread * (seen.sum(1, keepdim=True) + 1).rsqrt()
         overall = seen.sum(0) + min(0.3, 3 / size + 0.3 * (seen.sum(0) == 1).double().mean().item())
         self.counts = integer_counts(seen + borrowed * overall / overall.sum())
+
+    def adapt(self, contexts: Tensor, symbols: Tensor) -> None:
+        """Count the pairs on top of the present table, which weighs as two draws a symbol."""
+        size = self.counts.shape[1]
+        seen = torch.bincount(contexts * size + symbols, minlength=self.counts.numel())
+        self.counts = integer_counts(seen.view(-1, size) + self.counts * (2 * size / TOTAL))
 
     def hedge(self, contexts: Tensor, symbols: Tensor) -> None:
         """Mix in as much of the uniform table as suits these pairs, which `fit` has not seen."""

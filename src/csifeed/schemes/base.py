@@ -1,15 +1,13 @@
 """The contract that every feedback scheme keeps."""
 
-import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from numbers import Integral
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from pydantic import BeforeValidator, PositiveInt, field_validator
-from torch import Tensor, nn
+from torch import Tensor
 
 from csifeed.arguments import checked
 from csifeed.array import Array
@@ -19,10 +17,7 @@ from csifeed.channels.layout import Layout
 from csifeed.channels.scaling import equal_subbands
 from csifeed.errors import CsifeedError, Record
 from csifeed.estimation.pilots import add_noise, noise_variance
-from csifeed.schemes.training_data import TrainingData
-from csifeed.storage.atomic import PathLike
-from csifeed.storage.formats import MODEL
-from csifeed.storage.tensor_file import checksum, write_tensors
+from csifeed.schemes.model import End, Model, check_snr, listed
 from csifeed.tensors import (
     TensorLike,
     as_complex,
@@ -34,7 +29,6 @@ from csifeed.training.run import TrainingRun
 
 MAX_BITS = 2**20
 Covariance = Callable[[int], Tensor]
-End = Literal["terminal", "station"]
 
 
 def as_tuple(value: Any) -> Any:
@@ -66,17 +60,7 @@ class Structure(Record):
     bits: tuple[PositiveInt, ...]  # the report lengths that the model serves
 
 
-@dataclass(frozen=True)
-class Cost:
-    """Real parameters, and real multiply-adds for one report; docs/conventions.md has the rule."""
-
-    terminal_parameters: int
-    terminal_multiply_adds: int
-    station_parameters: int
-    station_multiply_adds: int
-
-
-class Scheme(nn.Module, ABC):
+class Scheme(Model):
     """Channel -> observation -> bits -> belief.
 
     `cf.train` and `cf.load_scheme` give one. `rates` are the report lengths that it serves,
@@ -93,7 +77,6 @@ class Scheme(nn.Module, ABC):
         Belief(mean=(100, 8, 12), up_to='nothing')
     """
 
-    name: ClassVar[str]
     settings_type: ClassVar[type[Settings]] = Settings
     structure_type: ClassVar[type[Structure] | None] = None
     multi_rate: ClassVar[bool] = True
@@ -109,10 +92,6 @@ class Scheme(nn.Module, ABC):
         self.settings, self.structure = settings, structure
         self.pilot_matrix: Tensor | None
         self.register_buffer("pilot_matrix", None)
-        self.trained_on: Tensor  # the keys of the channels that the fit could see
-        self.register_buffer("trained_on", torch.zeros(0, dtype=torch.int64))
-        self.training_data = TrainingData()
-        self._stored_fingerprints: dict[str, str] = {}  # by the checksum of the model as loaded
 
     @classmethod
     @abstractmethod
@@ -137,23 +116,9 @@ class Scheme(nn.Module, ABC):
         return getattr(self.settings, "pilots", None)
 
     @property
-    def device(self) -> torch.device:
-        return self.trained_on.device
-
-    @property
-    def label(self) -> str:
-        """The scheme's name in tables."""
-        return self.name
-
-    @property
     def observation_shape(self) -> tuple[int, int]:
         antennas, subcarriers = self.layout.shape
         return self.pilots or antennas, -(-subcarriers // self.pilot_spacing)
-
-    @property
-    def conventions(self) -> dict[str, Any]:
-        """The options by which the training file differed from our own order."""
-        return self.training_data.conventions
 
     def on_scale(self, channels: Channels) -> Channels:
         """`channels` under this model's factor, if they suit its layout and its level."""
@@ -241,7 +206,7 @@ class Scheme(nn.Module, ABC):
         """The base station's belief, from the reports `[sample, bits]` and the SNR alone."""
         report = as_tensor(report)
         self.check_reports(report)
-        _check_snr(snr_db)
+        check_snr(snr_db)
         if self.layout.kind == "eigenvector" and not self.training_data.noise_on_eigenvectors:
             snr_db = None
         shape = (len(report), *self.layout.shape)
@@ -267,29 +232,11 @@ class Scheme(nn.Module, ABC):
             y = self.observe(h, snr_db, seed * 2**32 + number, check_level=False)
             yield self.encode(y, bits, snr_db, check_level=False)
 
-    def used_bits(self, bits: int) -> int:
-        """The length of a report without the zeros that pad it to `bits`."""
-        return bits
-
     def check_reports(self, report: Tensor) -> int:
         """The length of these reports, if this model could have made them."""
         if report.ndim != 2 or not (report.dtype == torch.bool or report.eq(report != 0).all()):
             raise CsifeedError("reports must be [sample, bits] of booleans, or of zeros and ones")
         return self.check_length(report.shape[1])
-
-    def check_length(self, bits: int | None) -> int:
-        if bits is None and len(self.rates) == 1:
-            return self.rates[0]
-        if bits is None or bits not in self.rates:
-            raise CsifeedError(
-                f"this {self.name} model serves {listed(self.rates)} bits"
-                + ("; choose one with bits=" if bits is None else f", not {bits}")
-            )
-        return int(bits)
-
-    def private_tensors(self, end: End) -> list[str]:
-        """The modules and tensors that the other end does without, by name."""
-        return []
 
     def retrain(self, end: End, training: Channels, validation: Channels, run: TrainingRun) -> None:
         """Train one end further, with the other as it is."""
@@ -303,37 +250,9 @@ class Scheme(nn.Module, ABC):
         """What reports say, by name: the stage of a test vector between observation and bits."""
         return {}
 
-    def cost(self, bits: int | None = None) -> Cost | None:
-        """The size and work of both ends at one rate, where the scheme counts them."""
-        return None
-
     def for_array(self, array: str | Array) -> Self:
         """A scheme for another array that shares this one's weights and has its own rates."""
         raise CsifeedError(f"a {self.name} model serves only its own array, {self.layout.array}")
-
-    @property
-    def fingerprint(self) -> str:
-        """What identifies the model to its reports, in every later release.
-
-        It is the checksum of the model as it was first saved. A changed model gets a new one.
-        """
-        content = self._checksum()
-        return self._stored_fingerprints.get(content, content)
-
-    def keep_fingerprint(self, fingerprint: str) -> None:
-        self._stored_fingerprints = {self._checksum(): fingerprint}
-
-    def _checksum(self) -> str:
-        return checksum(self._header(), self.state_dict())
-
-    @checked
-    def save(self, path: PathLike, force: bool = False) -> None:
-        """Write the model as safetensors. An existing file is replaced only with `force`."""
-        write_tensors(path, MODEL, self.file_header(), self.state_dict(), force)
-
-    def file_header(self) -> dict[str, Any]:
-        training = self.training_data.model_dump(mode="json")
-        return self._header() | {"fingerprint": self.fingerprint, "training": training}
 
     def _header(self) -> dict[str, Any]:
         return {
@@ -349,16 +268,6 @@ class Scheme(nn.Module, ABC):
     def _batches(self, samples: int) -> list[slice]:
         size = self._batch_size()
         return [slice(start, start + size) for start in range(0, samples, size)]
-
-    def __repr__(self) -> str:
-        return f"Scheme({self.label}, {listed(self.rates)} bits, for {self.layout})"
-
-
-def listed(sizes: Sequence[int]) -> str:
-    """Ascending sizes for a message."""
-    if len(sizes) > 3 and sizes[-1] - sizes[0] == len(sizes) - 1:
-        return f"{sizes[0]} to {sizes[-1]}"
-    return ", ".join(map(str, sizes))
 
 
 def largest_fitting(sizes: Sequence[int], bits: int, name: str) -> int:
@@ -381,7 +290,7 @@ def require_bits(settings: Settings, name: str) -> None:
 
 
 def _checked(values: TensorLike, shape: tuple[int, int], what: str, snr_db: float | None) -> Tensor:
-    _check_snr(snr_db)
+    check_snr(snr_db)
     tensor = as_complex(values)
     if tensor.ndim == 2 and shape[1] == 1:
         tensor = tensor[..., None]
@@ -396,8 +305,3 @@ def _checked(values: TensorLike, shape: tuple[int, int], what: str, snr_db: floa
 def _without_nulls(y: Tensor, layout: Layout, spacing: int) -> Tensor:
     observed = [null // spacing for null in layout.nulls if null % spacing == 0]
     return y.index_fill(2, torch.tensor(observed, device=y.device), 0) if observed else y
-
-
-def _check_snr(snr_db: float | None) -> None:
-    if snr_db is not None and not (math.isfinite(snr_db) and abs(snr_db) <= 150):
-        raise CsifeedError(f"snr_db must lie within +-150, or be None for no noise, not {snr_db}")

@@ -1,61 +1,26 @@
-"""Training a scheme, and loading one from its file."""
+"""Fitting a scheme to channels, and building one from a file's header."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import torch
 
-from csifeed.arguments import checked
 from csifeed.channels.dataset import Channels
 from csifeed.channels.identity import row_keys
 from csifeed.channels.layout import Layout
+from csifeed.channels.sets import ChannelSet
 from csifeed.errors import CsifeedError
 from csifeed.estimation.pilots import check_pilots
 from csifeed.schemes.base import Scheme, Settings
 from csifeed.schemes.registry import scheme_class, scheme_names
 from csifeed.schemes.training_data import TrainingData
 from csifeed.storage.atomic import PathLike
-from csifeed.storage.formats import MODEL
-from csifeed.storage.tensor_file import read_tensors
-from csifeed.training.run import TrainingRun, usable_device
+from csifeed.training.run import TrainingRun
+
+Data = TypeVar("Data", bound=ChannelSet)
 
 VALIDATION_FRACTION, VALIDATION_ROWS = 0.1, 4000
 HELD_BACK_RUNS = 5
-
-
-@checked
-def train(
-    channels: Channels,
-    scheme: str | type[Scheme] | None = None,
-    *,
-    bits: int | Sequence[int] | None = None,
-    pilots: int | None = None,
-    validation: Channels | None = None,
-    minutes: float | None = None,
-    steps: int | None = None,
-    seed: int = 0,
-    device: str | torch.device = "cpu",
-    **settings: Any,
-) -> Scheme:
-    """Fit a scheme to `channels`; with no name, our best one for this kind of data.
-
-    Args:
-        channels: The training set.
-        scheme: A name from docs/schemes.md, or a subclass of `Scheme`.
-        bits: The report length, or several. Leave it out where the settings fix it.
-        pilots: How many pilots the terminal sees. By default it sees every antenna.
-        validation: Channels that choose checkpoints and settings. By default some are held back.
-        minutes: A limit on the wall-clock time.
-        steps: The gradient steps of each stage. With `seed`, they repeat a fit exactly.
-        settings: The scheme's own.
-
-    Example:
-        >>> cf.train(training, "pca", bits=[32, 64]).rates
-        (32, 64)
-    """
-    run = TrainingRun.starting_now(minutes, steps, seed, device)
-    family, parsed = configure(scheme, {"bits": bits, "pilots": pilots, **settings})
-    return fit_scheme(family, parsed, channels, validation, run)
 
 
 def fit_scheme(
@@ -86,7 +51,7 @@ def fit_scheme(
     return model.to(run.device).eval().requires_grad_(False)
 
 
-def hold_back(channels: Channels, seed: int) -> tuple[Channels, ...]:
+def hold_back(channels: Data, seed: int) -> tuple[Data, ...]:
     """Training and validation channels."""
     share = min(VALIDATION_FRACTION, VALIDATION_ROWS / max(len(channels), 1))
     if channels.groups is None or len(channels.groups.unique()) > 1:
@@ -118,19 +83,6 @@ def configure(
     return family, parsed
 
 
-@checked
-def load_scheme(path: PathLike, device: str | torch.device = "cpu") -> Scheme:
-    """Read a model that `Scheme.save` wrote, in this release or an earlier one.
-
-    Example:
-        >>> scheme.save("model.safetensors")
-        >>> cf.load_scheme("model.safetensors").fingerprint == scheme.fingerprint
-        True
-    """
-    header, tensors = read_tensors(path, MODEL)
-    return restore(empty_model(header, path), header, tensors, path, device)
-
-
 def empty_model(header: Mapping[str, Any], path: PathLike) -> Scheme:
     """The model that a file's header describes, without its tensors."""
     if header["scheme"] not in scheme_names():
@@ -144,20 +96,3 @@ def empty_model(header: Mapping[str, Any], path: PathLike) -> Scheme:
         records.append(family.structure_type.parse(header["structure"], what))
     with torch.random.fork_rng(devices=[]):
         return family(Layout.parse(header["layout"], what), *records)
-
-
-def restore(
-    model: Scheme,
-    header: Mapping[str, Any],
-    tensors: Mapping[str, torch.Tensor],
-    path: PathLike,
-    device: str | torch.device,
-) -> Scheme:
-    model.trained_on = tensors["trained_on"]
-    try:
-        model.load_state_dict(tensors)
-    except RuntimeError as error:
-        raise CsifeedError(f"{path} does not hold the tensors of a {model.name} model") from error
-    model.training_data = TrainingData.parse(header["training"], str(path))
-    model.keep_fingerprint(header["fingerprint"])
-    return model.to(usable_device(device)).eval().requires_grad_(False)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from csifeed.channels.dataset import Channels
 from csifeed.channels.levels import GainRange, check_level, gain_range
+from csifeed.channels.sets import ChannelSet
 from csifeed.errors import Record
 
 SET_REMEDY = (
@@ -27,7 +28,7 @@ class TrainingData(Record):
     noise_on_eigenvectors: bool = False
 
     @classmethod
-    def of(cls, channels: Channels) -> Self:
+    def of(cls, channels: ChannelSet) -> Self:
         gains_db = gain_range(channels.probe())
         return cls(gains_db=gains_db, conventions=channels.conventions, warnings=channels.warnings)
 

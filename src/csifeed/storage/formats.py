@@ -53,6 +53,7 @@ class Format:
 
 
 CHANNELS = Format("csifeed-channels", 2, {1: migrations.channels_from_1})
+LINKS = Format("csifeed-links", 1)
 MODEL = Format("csifeed-model", 2, {1: migrations.model_from_1})
 PART = Format("csifeed-part", 1)  # one end of a model
 RESULTS = Format("csifeed-results", 2, {1: migrations.results_from_1})

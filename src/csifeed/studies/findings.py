@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from csifeed.channels.layout import Layout
 from csifeed.errors import CsifeedError, Record, unknown
-from csifeed.schemes.base import Cost
+from csifeed.schemes.model import Cost
 from csifeed.storage.formats import RESULTS
 from csifeed.studies.axes import AXES
 from csifeed.studies.intervals import Estimate

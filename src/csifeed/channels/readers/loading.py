@@ -1,6 +1,6 @@
 """Loading channels from our own files and other people's."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -14,7 +14,7 @@ from csifeed.channels.axes import SAMPLE_AXES, axis_names
 from csifeed.channels.dataset import Channels
 from csifeed.channels.file import is_channel_file
 from csifeed.channels.file_form import FileForm
-from csifeed.channels.layout import Layout
+from csifeed.channels.layout import Layout, LinkLayout
 from csifeed.channels.levels import SIMULATED_GAINS_DB
 from csifeed.channels.readers.containers import Variable, files_in, variables_of
 from csifeed.channels.readers.description import LAYOUTS, Description
@@ -41,7 +41,7 @@ class HasLayout(Protocol):
 
 
 @dataclass(frozen=True)
-class _Part:
+class Part:
     """What one file gives."""
 
     h: Tensor
@@ -71,6 +71,8 @@ def load_channels(
     options = {key: value for key, value in options.items() if value is not None}
     given = Description.parse(options, str(path))
     model = None if like is None else (scenario(like) if isinstance(like, str) else like).layout
+    if isinstance(model, LinkLayout):
+        raise CsifeedError(f"`like` is for {model}; read such a file with load_links")
     if path.is_file() and is_channel_file(path):
         if described := sorted(options.keys() - {"gain_db"}):
             raise CsifeedError(f"{path} describes itself; leave out {', '.join(described)}")
@@ -80,9 +82,9 @@ def load_channels(
     said = LAYOUTS.get(given.layout or "", {}) | options
     inherited = {} if model is None else model.model_dump(exclude={"scale", "origin", "nulls"})
     settings = Description.parse(LAYOUTS.get(given.layout or "", {}) | inherited | options, "")
-    whole = _read_all(path, settings)
+    whole = read_all(path, settings)
     if isinstance(like, HasLayout):
-        _check_conventions(path, like.conventions, said, whole.form)
+        check_conventions(path, like.conventions, said, whole.form)
     scale = None
     if model and model.normalize == "dataset" and not given.normalize:
         scale = model.scale * 10 ** (given.gain_db / 20)
@@ -95,7 +97,7 @@ def load_channels(
     return channels
 
 
-def _as_set(path: Path, whole: _Part, settings: Description, scale: float | None) -> Channels:
+def _as_set(path: Path, whole: Part, settings: Description, scale: float | None) -> Channels:
     form, alone = whole.form, len(np.unique(whole.labels)) == len(whole.labels)
     try:
         channels = Channels(
@@ -122,7 +124,7 @@ def _as_set(path: Path, whole: _Part, settings: Description, scale: float | None
     return channels
 
 
-def _check_conventions(
+def check_conventions(
     path: Path, earlier: Mapping[str, Any], said: Mapping[str, Any], form: FileForm
 ) -> None:
     """Only its user knows if a file is stored as the training file was, or as ours are."""
@@ -134,23 +136,26 @@ def _check_conventions(
         )
 
 
-def _read_all(path: Path, settings: Description) -> _Part:
+def read_all(
+    path: Path, settings: Description, regroup: Callable[[Part], Part] = lambda part: part
+) -> Part:
+    """A file or a folder. `regroup` rearranges the rows of each file."""
     files = files_in(path) if path.is_dir() else [path]
-    parts: list[_Part] = []
+    parts: list[Part] = []
     for file in files:
         if file != path and file.suffix.lower() not in (".npy", ".npz") and is_channel_file(file):
             raise CsifeedError(f"{file} is a csifeed data set; move it out of the folder {path}")
         with variables_of(file) as variables:
             try:
                 matlab = file.suffix.lower() == ".mat"
-                parts.append(_read(variables, settings, matlab, single=file == path))
+                parts.append(regroup(_read(variables, settings, matlab, single=file == path)))
             except CsifeedError as error:
                 listing = "; ".join(map(str, variables.values())) or "no numeric variable"
                 raise CsifeedError(f"{file}: {error}. It holds: {listing}") from error
         first, last = parts[0].h, parts[-1].h
         if last.shape[1:] != first.shape[1:]:
             raise CsifeedError(
-                f"{file} has {tuple(last.shape[1:])} (antenna, subcarrier), but {files[0].name} "
+                f"{file} has rows of the shape {tuple(last.shape[1:])}, but {files[0].name} "
                 f"has {tuple(first.shape[1:])}"
             )
         if len(parts) == 1:
@@ -163,12 +168,12 @@ def _read_all(path: Path, settings: Description) -> _Part:
     h, labels = torch.cat([part.h for part in parts]), [part.labels for part in parts]
     if settings.group in (None, "none"):
         labels = [own + number * len(h) for number, own in enumerate(labels)]
-    return _Part(h, parts[0].form.of_rows(len(h)), np.concat(labels))
+    return Part(h, parts[0].form.of_rows(len(h)), np.concat(labels))
 
 
 def _read(
     variables: dict[str, Variable], settings: Description, matlab: bool, single: bool
-) -> _Part:
+) -> Part:
     values, cell_axes = chosen_values(variables, settings.variable)
     form = form_of(values, settings, matlab=matlab, cell_axes=cell_axes, single=single)
     name, _, along = (settings.group or "").partition(":")
@@ -181,4 +186,4 @@ def _read(
     else:
         axes = axis_names(along) if along else ()
         labels = row_labels(named(variables, name).read(), name, axes, form, matlab)
-    return _Part(form.channels(values), form, labels)
+    return Part(form.channels(values), form, labels)

@@ -42,8 +42,11 @@ class Impairments(Record):
         )
 
     def applied(self, h: Tensor, spacing_hz: float, generator: torch.Generator) -> Tensor:
-        """To channels `[sample, terminal antenna, antenna, subcarrier]` in ascending frequency."""
-        samples, _, antennas, subcarriers = h.shape
+        """To `[sample, slot, terminal antenna, antenna, subcarrier]` in ascending frequency.
+
+        The diffuse part and the timing stay the same over a link's slots.
+        """
+        samples, _, receivers, antennas, subcarriers = h.shape
         tones = torch.arange(subcarriers) - subcarriers // 2
 
         def delayed(taps: Tensor) -> Tensor:
@@ -56,10 +59,11 @@ class Impairments(Record):
             # Equally likely delays of an exponential profile, independent at every antenna.
             shares = (torch.arange(DIFFUSE_DELAYS) + 0.5) / DIFFUSE_DELAYS
             taps = -shares.log() * self.diffuse_spread_ns * 1e-9 * spacing_hz * subcarriers
-            diffuse = complex_normal((*h.shape[:3], DIFFUSE_DELAYS), generator) @ delayed(taps)
+            diffuse = complex_normal((samples, 1, receivers, antennas, DIFFUSE_DELAYS), generator)
+            diffuse = diffuse @ delayed(taps)
             ratio = self.diffuse_share / (1 - self.diffuse_share) / DIFFUSE_DELAYS
-            h = h + diffuse * (ratio * power(h).mean((1, 2, 3), keepdim=True)).sqrt()
-        h = h * delayed(uniform(self.timing_taps, (samples, 1, 1), generator))
+            h = h + diffuse * (ratio * power(h).mean((1, 2, 3, 4), keepdim=True)).sqrt()
+        h = h * delayed(uniform(self.timing_taps, (samples, 1, 1, 1), generator))
         radio = seeded(self.radio_seed, antennas)
         response = delayed(uniform(self.antenna_delay_taps, (antennas,), radio))
         echoes = complex_normal((antennas, RIPPLE_ECHOES), radio) @ delayed(

@@ -7,8 +7,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from torch import Tensor
 
 from csifeed.array import Array
-from csifeed.channels.layout import Layout, Normalize, default_normalize
+from csifeed.channels.layout import Layout, LinkLayout, Normalize, default_normalize
 from csifeed.channels.simulation.impairments import Impairments
+from csifeed.channels.simulation.motion import Motion
 from csifeed.errors import CsifeedError, Record, unknown
 
 Pattern = Literal["omni", "38.901"]
@@ -36,8 +37,16 @@ class Sector(Record):
     spacing_hz: PositiveFloat = 15e3
     first_hz: float | None = None  # offset from the carrier; by default the grid is centred
 
+    terminal_array: Array = Array(1, 1)
+    # So many subcarriers share their layers. As channels, they are reduced to the first layer.
+    subband: PositiveInt | None = None
+
     @model_validator(mode="after")
     def _has_shape(self) -> Self:
+        if (self.subband or 1) > self.subcarriers:
+            raise ValueError(f"subband {self.subband} exceeds {self.subcarriers} subcarriers")
+        if self.terminal_array.antennas > MOST_TERMINAL_ANTENNAS:
+            raise ValueError(f"a terminal has at most {MOST_TERMINAL_ANTENNAS} antennas")
         if not self.array.regular:
             raise ValueError("a simulated array needs a geometry, such as 4x8")
         if self.min_distance_m > self.max_distance_m:
@@ -65,31 +74,40 @@ class Site(Sector):
 class Cell(Sector, Impairments):
     """A cell of TR 38.901."""
 
-    model: Literal["umi", "uma", "inh"]
-    los: bool | Literal["random"]
+    model: Literal["umi", "uma", "inh", "cdl-a", "cdl-b", "cdl-c", "cdl-d", "cdl-e"]
+    los: bool | Literal["random"] = "random"
+    delay_spread_ns: PositiveFloat = 100.0  # of a CDL model
     height_m: PositiveFloat = 20.0
     # This replaces the ring, the height and the tilt by Sionna's own sector drop, with 80% of the
     # terminals indoors and all randomly oriented.
     isd_m: PositiveFloat | None = None
-    terminal_array: Array = Array(1, 1)
-    # If set, each run of this many subcarriers is reduced to its dominant eigenvector.
-    subband: PositiveInt | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.subband is None and self.terminal_array.antennas > 1:
-            raise ValueError("a terminal with several antennas needs `subband`")
-        if (self.subband or 1) > self.subcarriers:
-            raise ValueError(f"subband {self.subband} exceeds {self.subcarriers} subcarriers")
-        if self.terminal_array.antennas > MOST_TERMINAL_ANTENNAS:
-            raise ValueError(f"a terminal has at most {MOST_TERMINAL_ANTENNAS} antennas")
         if self.nulls > self.subcarriers // 2 or (self.subband and (self.nulls or self.fft_order)):
             raise ValueError(
                 "nulls may take half of the subcarriers; they and fft_order need no subband"
             )
-        if self.isd_m and self.model == "inh":
+        if self.isd_m and self.model not in ("umi", "uma"):
             raise ValueError("isd_m is for the models umi and uma")
         return self
+
+    @property
+    def is_cdl(self) -> bool:
+        return self.model.startswith("cdl")
+
+    def link_layout(self, motion: Motion) -> LinkLayout:
+        grid = self.model_dump(include={"array", "subcarriers", "carrier_hz", "spacing_hz"})
+        return LinkLayout(
+            **grid,
+            normalize="sample",
+            origin="simulated",
+            nulls=self.null_places(self.subcarriers),
+            receivers=self.terminal_array.antennas,
+            subband=self.subband or 1,
+            slots=motion.slots,
+            period_ms=motion.period_ms,
+        )
 
     @property
     def layout(self) -> Layout:
@@ -126,6 +144,10 @@ class SparsePaths(Record):
 # SCEnet's pilots: every 12th of 1024 subcarriers that lie 15 kHz apart.
 _SCENET = {"array": "4x8", "los": True, "subcarriers": 86, "spacing_hz": 180e3, "first_hz": -7.68e6}
 
+# 32 ports, a terminal with four antennas, and 10 MHz as 52 resource blocks in 13 subbands.
+_NR = {"carrier_hz": 4e9, "array": "2x8x2", "element": "38.901", "row_spacing": 0.8}
+_NR |= {"terminal_array": "1x2x2", "subcarriers": 52, "spacing_hz": 180e3, "subband": 4}
+
 PRESETS: dict[str, tuple[type[Cell | SparsePaths], dict[str, Any]]] = {
     "umi": (
         Cell,
@@ -146,12 +168,15 @@ PRESETS: dict[str, tuple[type[Cell | SparsePaths], dict[str, Any]]] = {
         | {"diffuse_share": 0.3, "timing_taps": 2.0, "antenna_delay_taps": 2.0}
         | {"antenna_gain_db": 2.0, "ripple": 0.3, "nulls": 8, "fft_order": True},
     ),
-    "nr-uma": (
+    "nr-uma": (Cell, _NR | {"model": "uma", "isd_m": 200.0}),
+    "nr-umi": (Cell, _NR | {"model": "umi", "isd_m": 200.0}),
+    "nr-inh": (
         Cell,
-        {"model": "uma", "carrier_hz": 4e9, "los": "random", "array": "2x8x2"}
-        | {"element": "38.901", "row_spacing": 0.8, "isd_m": 200.0, "terminal_array": "1x2x2"}
-        | {"subcarriers": 52, "spacing_hz": 180e3, "subband": 4},
+        _NR
+        | {"model": "inh", "height_m": 3.0, "tilt_deg": 10.0}
+        | {"min_distance_m": 1, "max_distance_m": 30, "max_angle_deg": 60.0},
     ),
+    **{f"cdl-{letter}": (Cell, _NR | {"model": f"cdl-{letter}"}) for letter in "abcde"},
     "two-path": (SparsePaths, {}),
 }
 
@@ -171,4 +196,17 @@ def scenario(preset: str, /, **overrides: Any) -> Cell | SparsePaths:
     drop = {"tilt_deg", "height_m", "min_distance_m", "max_distance_m", "max_angle_deg"}
     if (settings | overrides).get("isd_m") and (ignored := sorted(drop & overrides.keys())):
         raise CsifeedError(f"preset {preset}: isd_m decides {', '.join(ignored)}")
+    cdl = str((settings | overrides).get("model")).startswith("cdl")
+    unused = drop - {"tilt_deg"} | {"los"} if cdl else {"delay_spread_ns"}
+    if ignored := sorted(unused & overrides.keys()):
+        raise CsifeedError(f"preset {preset}: its model has no {', '.join(ignored)}")
     return kind.parse(settings | overrides, f"preset {preset}")
+
+
+def link_scenario(preset: str, /, **overrides: Any) -> Cell | Site:
+    settings = site(**overrides) if preset == "rt" else scenario(preset, **overrides)
+    if isinstance(settings, SparsePaths):
+        raise CsifeedError(f"the preset {preset} has no links; take one of TR 38.901, or rt")
+    if overrides.get("normalize", "sample") != "sample":
+        raise CsifeedError("each link is scaled on its own; leave out normalize")
+    return settings

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from csifeed.channels.dataset import Channels
+from csifeed.channels.simulation.motion import Motion
 from csifeed.channels.simulation.presets import Site
 from csifeed.channels.simulation.sionna_source import TERMINAL_HEIGHT_M, ring_positions
 from csifeed.errors import CsifeedError, unknown
 from csifeed.storage.memory import check_fits
-from csifeed.tensors import own_random_streams
+from csifeed.tensors import own_random_streams, seeded
 from csifeed.training.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -31,9 +31,13 @@ print(99 if drjit.has_backend(drjit.JitBackend.CUDA) else drjit.detail.llvm_vers
 """
 
 
-def trace_channels(site: Site, samples: int, generator: torch.Generator) -> Channels:
-    """Users are dropped on the ground until `samples` of them have a path."""
-    check_fits(16 * samples * site.array.antennas * site.subcarriers, f"{samples} channels")
+def trace_links(site: Site, motion: Motion, samples: int, generator: torch.Generator) -> Tensor:
+    """Raw `[sample, slot, receiver, antenna, subcarrier]`.
+
+    Users are dropped on the ground, outdoors, until `samples` of them have a path.
+    """
+    rows = samples * motion.slots * site.terminal_array.antennas
+    check_fits(16 * rows * site.array.antennas * site.subcarriers, f"{samples} channels")
     _check_backend()
     with own_random_streams():
         from sionna import rt
@@ -45,25 +49,28 @@ def trace_channels(site: Site, samples: int, generator: torch.Generator) -> Chan
             if dropped >= 5 * USERS_AT_ONCE and done < dropped / 100:
                 raise CsifeedError(f"only {done} of {dropped} users have a path; check `station`")
             positions = _on_ground(scene, site, generator)
+            outdoors = torch.zeros(len(positions), dtype=torch.bool)
+            velocities = motion.velocities(outdoors, seeded(generator.initial_seed(), dropped))
             for number, position in enumerate(positions.tolist()):
-                scene.add(rt.Receiver(f"user-{number}", position))
+                velocity = velocities[number].tolist()
+                scene.add(rt.Receiver(f"user-{number}", position, velocity=velocity))
             if len(positions):
                 # Without refraction no ray enters a building, so users inside one drop out.
                 paths = solver(scene, site.max_depth, samples_per_src=site.rays, refraction=False)
-                h = paths.cfr(site.frequencies.float().numpy(), out_type="numpy")[:, 0, 0, :, 0]
-                found.append(h[np.abs(h).sum((1, 2)) > 0])
+                h = paths.cfr(
+                    site.frequencies.float().numpy(),
+                    sampling_frequency=1000 / motion.period_ms,
+                    num_time_steps=motion.slots,
+                    out_type="numpy",
+                )
+                h = np.moveaxis(h[:, :, 0], 3, 1)
+                found.append(h[h.any((1, 2, 3, 4))])
             for name in list(scene.receivers):
                 scene.remove(name)
             dropped += USERS_AT_ONCE
             advance(done / samples)
     log.info("left out %d of %d users that have no path", dropped - done, dropped)
-    return Channels(
-        np.concat(found)[:samples],
-        array=site.array,
-        normalize=site.normalize,
-        carrier_hz=site.carrier_hz,
-        spacing_hz=site.spacing_hz,
-    )
+    return torch.from_numpy(np.concat(found)[:samples])
 
 
 def _check_backend() -> None:
@@ -101,7 +108,12 @@ def _load_scene(rt: Any, site: Site) -> Any:
         pattern={"omni": "iso", "38.901": "tr38901"}[site.element],
         polarization="cross" if site.array.polarizations == 2 else "V",
     )
-    scene.rx_array = rt.PlanarArray(num_rows=1, num_cols=1, pattern="iso", polarization="V")
+    scene.rx_array = rt.PlanarArray(
+        num_rows=site.terminal_array.rows,
+        num_cols=site.terminal_array.columns,
+        pattern="iso",
+        polarization="VH" if site.terminal_array.polarizations == 2 else "V",
+    )
     orientation = [math.radians(site.bearing_deg), math.radians(site.tilt_deg), 0.0]
     scene.add(rt.Transmitter("station", list(site.station), orientation))
     return scene

@@ -33,10 +33,15 @@ class Rays:
     distance: Tensor  # [sample]
     station_orientation: Tensor  # [sample, 3]
     terminal_orientation: Tensor  # [sample, 3]
+    indoors: Tensor  # [sample]
 
 
-def paths_of(rays: Rays, cell: Cell) -> list[Paths]:
-    """The clusters, their delayed sub-clusters and the direct ray. Their channels add."""
+def paths_of(rays: Rays, cell: Cell, moves: Tensor | None = None) -> list[Paths]:
+    """The clusters, their delayed sub-clusters and the direct ray. Their channels add.
+
+    With `moves` `[slot, sample, 3]`, the terminals' displacements in metres, the paths' terminal
+    antennas are repeated for each slot.
+    """
     # Sionna pads the clusters, which are sorted by delay, up to the scenario's largest count.
     used = int((rays.powers > 0).any(0).nonzero().max()) + 1
     used = max(used, int(rays.strongest.max()) + 1)
@@ -44,17 +49,23 @@ def paths_of(rays: Rays, cell: Cell) -> list[Paths]:
     coupling[1:3] *= rays.cross_polarization[:, :used].rsqrt()
     ray_powers = rays.powers[:, :used] / (len(SUB_CLUSTER) * (1 + rays.k_factor[:, None]))
     coupling *= ray_powers.sqrt()[..., None]
-    clusters = _paths(rays, cell, rays.angles[:, :, :used], coupling, rays.delays[:, :used])
+    angles = rays.angles[:, :, :used]
+    clusters = _paths(rays, cell, angles, coupling, rays.delays[:, :used], moves)
 
     # Eq. 7.5-29.
     direct = phasor(-2 * math.pi * rays.distance / (speed_of_light / cell.carrier_hz))
     direct = direct * (rays.k_factor / (1 + rays.k_factor)).sqrt()
     coupling = torch.stack([direct, 0 * direct, 0 * direct, -direct])[..., None, None]
     angles = rays.direct_angles[..., None, None]
-    return [*_split(clusters, rays), _paths(rays, cell, angles, coupling, rays.delays[:, :1])]
+    return [
+        *_split(clusters, rays),
+        _paths(rays, cell, angles, coupling, rays.delays[:, :1], moves),
+    ]
 
 
-def _paths(rays: Rays, cell: Cell, angles: Tensor, coupling: Tensor, delays: Tensor) -> Paths:
+def _paths(
+    rays: Rays, cell: Cell, angles: Tensor, coupling: Tensor, delays: Tensor, moves: Tensor | None
+) -> Paths:
     """Eq. 7.5-28, for polarisation matrices `coupling` of shape `[4, sample, tap, ray]`."""
     terminal = cell.terminal_array
     crossed = [-math.pi / 4, math.pi / 4] if cell.array.polarizations == 2 else [0.0]
@@ -72,6 +83,12 @@ def _paths(rays: Rays, cell: Cell, angles: Tensor, coupling: Tensor, delays: Ten
         columns = steering(math.pi * terminal_y, terminal.columns)
         offsets = (columns[:, None] * steering(-math.pi * terminal_z, terminal.rows)).flatten(0, 1)
         gains = (gains[:, None] * offsets[:, None]).flatten(0, 1)
+    if moves is not None:
+        sine = angles[2].sin()
+        arrival = torch.stack([sine * angles[3].cos(), sine * angles[3].sin(), angles[2].cos()], -1)
+        waves = moves.to(arrival) * (2 * math.pi * cell.carrier_hz / speed_of_light)
+        doppler = phasor(torch.einsum("nsx,strx->nstr", waves, arrival))
+        gains = (gains * doppler[:, None, None]).flatten(0, 1)
     # Rows are numbered from the top.
     steps = 2 * math.pi * cell.column_spacing * y, -2 * math.pi * cell.row_spacing * z
     return Paths(gains, *steps, delays)

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from csifeed.channels.simulation.motion import Motion
 from csifeed.channels.simulation.presets import Cell, Sector
 from csifeed.channels.simulation.rays import Rays
 from csifeed.tensors import own_random_streams
 
 TERMINAL_HEIGHT_M = 1.5
+CDL_ARGUMENTS = ("carrier_frequency", "ut_array", "bs_array", "precision", "device")
 
 
 @contextmanager
@@ -120,4 +122,21 @@ class RaySource:
             distance=link(scenario.distance_3d),
             station_orientation=scenario.bs_orientations[:, 0],
             terminal_orientation=scenario.ut_orientations[:, 0],
+            indoors=scenario.indoor[:, 0],
         )
+
+
+def cdl_channels(cell: Cell, motion: Motion, velocities: Tensor) -> Tensor:
+    """`[sample, slot, terminal antenna, antenna, subcarrier]` of a clustered delay line."""
+    from sionna.phy.channel import cir_to_ofdm_channel, tr38901
+
+    shared = sionna_arguments(cell, "single")
+    line = tr38901.CDL(
+        cell.model[-1].upper(),
+        cell.delay_spread_ns * 1e-9,
+        bs_orientation=torch.tensor([0, math.radians(cell.tilt_deg), 0]),
+        ut_velocity=velocities.float(),
+        **{key: shared[key] for key in CDL_ARGUMENTS},
+    )
+    responses = line(len(velocities), motion.slots, 1000 / motion.period_ms)
+    return cir_to_ofdm_channel(cell.frequencies.float(), *responses)[:, 0, :, 0].movedim(3, 1)

@@ -19,7 +19,6 @@ from csifeed.errors import CsifeedError
 from csifeed.estimation.estimators import Estimator, EstimatorName
 from csifeed.estimation.pilots import PilotRows, dft_pilots, invertible, noise_variance
 from csifeed.schemes.base import (
-    End,
     Scheme,
     Settings,
     Structure,
@@ -27,6 +26,7 @@ from csifeed.schemes.base import (
     require_bits,
     require_narrowband,
 )
+from csifeed.schemes.model import End
 from csifeed.schemes.shared.tuning import SNR_DB, tuning_groups, validated_sum_rate
 from csifeed.tensors import TINY, energy, power, rows_per_batch
 from csifeed.training.run import TrainingRun

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from csifeed.channels.dataset import Channels
 from csifeed.coding.bitfields import FLOAT_BITS, as_floats, float_fields, pack, unpack
-from csifeed.schemes.base import Covariance, End, Scheme
+from csifeed.schemes.base import Covariance, Scheme
+from csifeed.schemes.model import End
 from csifeed.training.run import TrainingRun
 
 

@@ -1,5 +1,6 @@
-"""The Release 16 enhanced Type II codebook as a scheme."""
+"""The enhanced Type II codebook of Release 16, and of Release 19 past 32 ports, as a scheme."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Literal, Self
 
@@ -7,13 +8,21 @@ import torch
 from pydantic import BeforeValidator
 from torch import Tensor
 
-from csifeed.channels.dataset import Channels
+from csifeed.channels.layout import Layout
 from csifeed.metrics import sgcs
-from csifeed.schemes.base import Settings, Structure, as_tuple, largest_fitting
+from csifeed.schemes.base import Settings, as_tuple, largest_fitting
 from csifeed.schemes.nr.etype2_format import Format, allowed_combinations
-from csifeed.schemes.nr.etype2_search import choose_beams, choose_layer
-from csifeed.schemes.nr.ports import MOST_SUBBANDS, Codebook, oversampling
-from csifeed.training.run import TrainingRun
+from csifeed.schemes.nr.etype2_search import choose_beams, choose_layers
+from csifeed.schemes.nr.ports import (
+    LARGE_PORT_LAYOUTS,
+    MOST_SUBBANDS,
+    PORT_LAYOUTS,
+    Codebook,
+    CodebookStructure,
+    beam_vectors,
+    check_ports,
+    oversampling,
+)
 
 
 class EType2Settings(Settings):
@@ -27,7 +36,7 @@ class EType2Settings(Settings):
         return bool(self.combination)
 
 
-class EType2Structure(Structure):
+class EType2Structure(CodebookStructure):
     combination: tuple[int, ...]  # for each length
     r: Literal[1, 2]
 
@@ -38,24 +47,32 @@ class EnhancedType2(Codebook):
     name = "etype2"
     settings_type = EType2Settings
     structure_type = EType2Structure
+    beams: Tensor
+
+    def __init__(self, layout: Layout, settings: EType2Settings, structure: EType2Structure):
+        super().__init__(layout, settings, structure)
+        self.register_buffer("beams", beam_vectors(layout.array), persistent=False)
 
     @classmethod
-    def fit(
-        cls, training: Channels, validation: Channels, settings: EType2Settings, run: TrainingRun
+    def for_layers(
+        cls, layout: Layout, settings: EType2Settings, rank: int, examples: Callable[[], Tensor]
     ) -> Self:
-        layout = training.layout
-        r = settings.r or (2 if layout.subcarriers > MOST_SUBBANDS else 1)
-        numbers = settings.combination or allowed_combinations(layout.array, r)
-        sizes = {n: sum(Format.of(layout.array, layout.subcarriers, n, r).widths) for n in numbers}
+        array, subbands, sample = layout.array, layout.subcarriers, cache(examples)
+        check_ports(array, PORT_LAYOUTS + LARGE_PORT_LAYOUTS, cls.name)
+        r = settings.r or (2 if subbands > MOST_SUBBANDS else 1)
+        numbers = settings.combination or allowed_combinations(array, subbands, r, rank)
+        sizes = {n: sum(Format.of(array, subbands, n, r, rank).widths) for n in numbers}
         lengths = settings.bits or tuple(sorted(set(sizes.values())))
         largest_fitting(list(sizes.values()), lengths[0], cls.name)
 
+        def structure(bits: tuple[int, ...], combination: tuple[int, ...]) -> EType2Structure:
+            return EType2Structure(r=r, rank=rank, bits=bits, combination=combination)
+
         @cache
         def quality(number: int) -> float:
-            model = cls(
-                layout, settings, EType2Structure(r=r, bits=(sizes[number],), combination=(number,))
-            )
-            return sgcs(h, model.decode(model.encode(h)).mean)
+            trial, layers = cls(layout, settings, structure((sizes[number],), (number,))), sample()
+            report = trial.encode_layers(layers, sizes[number])
+            return sgcs(layers.flatten(0, 1), trial.decode_layers(report).flatten(0, 1))
 
         def best(bits: int) -> int:
             # Without a budget each combination stands for itself; a longer one may be worse.
@@ -64,16 +81,12 @@ class EnhancedType2(Codebook):
             ]
             return max(fitting, key=quality) if len(fitting) > 1 else fitting[0]
 
-        h = validation.gather(limit=500)
-        return cls(
-            layout,
-            settings,
-            EType2Structure(r=r, bits=lengths, combination=tuple(map(best, lengths))),
-        )
+        return cls(layout, settings, structure(lengths, tuple(map(best, lengths))))
 
     def format(self, bits: int) -> Format:
-        number = self.structure.combination[self.rates.index(bits)]
-        return Format.of(self.layout.array, self.layout.subcarriers, number, self.structure.r)
+        layout, structure = self.layout, self.structure
+        number = structure.combination[self.rates.index(bits)]
+        return Format.of(layout.array, layout.subcarriers, number, structure.r, structure.rank)
 
     def used_bits(self, bits: int) -> int:
         return sum(self.format(bits).widths)
@@ -88,10 +101,11 @@ class EnhancedType2(Codebook):
         form, o2 = self.format(bits), oversampling(self.layout.array)[1]
         rotation, beams, weights = choose_beams(precoders, self._bases(), form.beams)
         q = torch.stack([rotation // o2, rotation % o2], 1)
-        return form.write(q, beams, choose_layer(weights, form))
+        return form.write(q, beams, choose_layers(weights, form))
 
     def _precoders(self, report: Tensor) -> Tensor:
         form, o2 = self.format(report.shape[1]), oversampling(self.layout.array)[1]
-        q, beams, layer = form.read(report)
+        q, beams, layers = form.read(report)
         vectors = self._bases()[q[:, :1] * o2 + q[:, 1:], beams]
-        return vectors.mT[:, None] @ form.combination_weights(layer).unflatten(1, (2, -1))
+        weights = form.combination_weights(layers).view(len(q), form.rank, 2, form.beams, -1)
+        return vectors.mT[:, None, None] @ weights

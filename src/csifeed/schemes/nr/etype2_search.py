@@ -6,8 +6,8 @@ from dataclasses import fields
 import torch
 from torch import Tensor
 
-from csifeed.schemes.nr.etype2_format import Format, Layer, amplitudes, reference_amplitudes
-from csifeed.tensors import TINY, power, unit
+from csifeed.schemes.nr.etype2_format import Format, Layers, amplitudes, reference_amplitudes
+from csifeed.tensors import TINY, energy, power, unit
 
 ROUNDS = 4
 UNSENT_WORTH = 0.1  # only breaks ties between delays
@@ -16,18 +16,18 @@ UNSENT_WORTH = 0.1  # only breaks ties between delays
 def choose_beams(precoders: Tensor, bases: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """The orthogonal basis and the beams of it that hold most power, and their weights.
 
-    `bases` is `[rotation, beam, port]`, and the weights are `[sample, 2L, subband]`.
+    `bases` is `[rotation, beam, port]`, and the weights are `[sample and layer, 2L, subband]`.
     """
-    weights = (precoders.mT @ bases.flatten(0, 1).mH).unflatten(3, bases.shape[:2])
+    weights = (precoders.flatten(1, 2).mT @ bases.flatten(0, 1).mH).unflatten(3, bases.shape[:2])
     best = power(weights).sum((1, 2)).topk(count)
     samples = torch.arange(len(weights), device=weights.device)
     rotation = best.values.sum(2).argmax(1)
     beams = best.indices[samples, rotation].sort().values
     chosen = weights[samples, :, :, rotation].take_along_dim(beams[:, None, None], 3)
-    return rotation, beams, chosen.mT.flatten(1, 2)
+    return rotation, beams, chosen.mT.reshape(-1, 2 * count, precoders.shape[-1])
 
 
-def choose_layer(weights: Tensor, form: Format) -> Layer:
+def choose_layers(weights: Tensor, form: Format) -> Layers:
     """Align the subbands to the strongest beam and quantise; then align them to the result."""
     strongest = power(weights).sum(2).argmax(1)[:, None, None]
     overlap = weights.take_along_dim(strongest, 1).conj()
@@ -38,12 +38,16 @@ def choose_layer(weights: Tensor, form: Format) -> Layer:
             1, keepdim=True
         )
         qualities.append(power(overlap).sum((1, 2)))
-    best = torch.stack(qualities).argmax(0), torch.arange(len(weights), device=weights.device)
-    return Layer(*(torch.stack([getattr(x, f.name) for x in layers])[best] for f in fields(Layer)))
+    # The layers of one report share its coefficients, so they come from one round.
+    rounds = torch.stack(qualities).unflatten(1, (-1, form.rank)).sum(2).argmax(0)
+    best = rounds.repeat_interleave(form.rank), torch.arange(len(weights), device=weights.device)
+    return Layers(
+        *(torch.stack([getattr(x, f.name) for x in layers])[best] for f in fields(Layers))
+    )
 
 
-def _quantize(spectrum: Tensor, form: Format) -> Layer:
-    """`spectrum` is `[sample, 2L, delay]`."""
+def _quantize(spectrum: Tensor, form: Format) -> Layers:
+    """`spectrum` is `[sample and layer, 2L, delay]`."""
     samples = torch.arange(len(spectrum), device=spectrum.device)
     peak = power(spectrum).flatten(1).argmax(1)
     strongest, shift = peak // form.subbands, peak % form.subbands
@@ -51,7 +55,8 @@ def _quantize(spectrum: Tensor, form: Format) -> Layer:
     shifted = (torch.arange(form.subbands, device=peak.device) + shift[:, None]) % form.subbands
     spectrum = spectrum.take_along_dim(shifted[:, None], 2)
     spectrum = spectrum / (spectrum[samples, strongest, 0] + 1e-12)[:, None, None]
-    delays, window = _choose_delays(power(spectrum), form)
+    totals = energy(spectrum, (1, 2)).clamp_min(1)
+    delays, window = _choose_delays(power(spectrum) / totals[:, None, None], form)
     values = spectrum.take_along_dim(delays[:, None], 2).mT.flatten(1)
 
     phases = (values.angle() * (8 / math.pi)).round()
@@ -65,13 +70,26 @@ def _quantize(spectrum: Tensor, form: Format) -> Layer:
     k2 = torch.bucketize(along / references, (levels[1:] + levels[:-1]) / 2)
     sent = levels[k2] * references
     removed = sent * (2 * along - sent)
+    removed = removed / totals[:, None]
     removed[:, samples, strongest] = 2
     kept = removed.topk(form.nonzero)
     best = kept.values.clamp_min(0).sum(2).argmax(0)
-    bitmap = torch.zeros_like(weaker).scatter(
-        1, kept.indices[best, samples], kept.values[best, samples] > 0
+    chosen = _most_useful(kept.values[best, samples], form)
+    if form.rank > 2:  # not all of a layer's K0 are sent, and only those decide its reference
+        best = (kept.values.clamp_min(0) * chosen).sum(2).argmax(0)
+        chosen = _most_useful(kept.values[best, samples], form)
+    bitmap = torch.zeros_like(weaker).scatter(1, kept.indices[best, samples], chosen)
+    return Layers(
+        delays, window, strongest, k1[best], bitmap, k2[best, samples], phases.long() % 16
     )
-    return Layer(delays, window, strongest, k1[best], bitmap, k2[best, samples], phases.long() % 16)
+
+
+def _most_useful(removed: Tensor, form: Format) -> Tensor:
+    """Which of each layer's coefficients `[sample and layer, K0]` a report has room for."""
+    reports = removed.view(-1, form.rank * form.nonzero)
+    best = reports.topk(form.total)
+    chosen = torch.zeros_like(reports, dtype=torch.bool).scatter(1, best.indices, best.values > 0)
+    return chosen.view_as(removed)
 
 
 def _choose_delays(powers: Tensor, form: Format) -> tuple[Tensor, Tensor]:
@@ -83,6 +101,7 @@ def _choose_delays(powers: Tensor, form: Format) -> tuple[Tensor, Tensor]:
     starts = -torch.arange(form.span if form.windowed else 1, device=powers.device)
     windows = (starts[:, None] + torch.arange(form.span, device=powers.device)) % form.subbands
     chosen = worth[:, windows].topk(form.delays)
-    best = chosen.values[..., 1:].sum(2).argmax(1)
+    by_window = chosen.values[..., 1:].sum(2).unflatten(0, (-1, form.rank)).sum(1)
+    best = by_window.argmax(1).repeat_interleave(form.rank)
     places = chosen.indices[torch.arange(len(best), device=best.device), best]
     return windows[best].gather(1, places).sort().values, starts[best]

@@ -13,9 +13,10 @@ from typing import Any
 from csifeed.array import Array
 from csifeed.channels.dataset import Channels
 from csifeed.errors import CsifeedError, unknown
+from csifeed.models.factory import load_scheme
 from csifeed.precoding.registry import precoder_for
 from csifeed.schemes.base import Scheme, Settings
-from csifeed.schemes.factory import configure, fit_scheme, load_scheme
+from csifeed.schemes.factory import configure, fit_scheme
 from csifeed.studies.axes import CONDITION_AXES, MODEL_AXES
 from csifeed.studies.findings import PERFECT_CSI, Failure, Place, check_points
 from csifeed.studies.running.cache import Cache, key_of

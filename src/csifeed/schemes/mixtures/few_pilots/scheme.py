@@ -10,7 +10,7 @@ from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
 from csifeed.errors import CsifeedError
 from csifeed.estimation.pilots import dft_pilots, eigen_pilots, noise_variance
-from csifeed.schemes.base import Covariance, End, Scheme, Settings, Structure, require_bits
+from csifeed.schemes.base import Covariance, Scheme, Settings, Structure, require_bits
 from csifeed.schemes.mixtures.few_pilots.interface import PilotCoder, Sounding
 from csifeed.schemes.mixtures.few_pilots.mixture_coder import MixtureStructure
 from csifeed.schemes.mixtures.few_pilots.mixture_fitting import fit_mixture_coder
@@ -18,6 +18,7 @@ from csifeed.schemes.mixtures.few_pilots.path_coder import PathStructure
 from csifeed.schemes.mixtures.few_pilots.path_fitting import fit_path_coder, path_angles
 from csifeed.schemes.mixtures.few_pilots.wideband import ProjectedStructure, fit_projected_coder
 from csifeed.schemes.mixtures.taps.scheme import check_lengths
+from csifeed.schemes.model import End
 from csifeed.tensors import seeded
 from csifeed.training.run import TrainingRun
 

@@ -18,12 +18,17 @@ def beam_grid(array: Array, oversampling: int) -> tuple[int, int]:
 
 def strongest_beams(x: Tensor, array: Array, oversampling: int) -> Tensor:
     """The beam with the most power in `x` `[sample, profile and antenna]`."""
+    return beam_powers(x, array, oversampling).argmax(1)
+
+
+def beam_powers(x: Tensor, array: Array, oversampling: int) -> Tensor:
+    """`[sample, beam]`."""
     if not oversampling:
-        return torch.zeros(len(x), dtype=torch.long, device=x.device)
+        return torch.ones(len(x), 1, device=x.device)
     spectrum = torch.fft.fft2(
         x.unflatten(1, (-1, array.columns, array.rows)), beam_grid(array, oversampling)
     )
-    return power(spectrum).sum(1).flatten(1).argmax(1)
+    return power(spectrum).sum(1).flatten(1)
 
 
 def beam_phases(beams: Tensor, array: Array, oversampling: int, profiles: int = 1) -> Tensor:

@@ -31,6 +31,7 @@ class Taps(NamedTuple):
     labels: np.ndarray  # [row, tap]
     drops: np.ndarray  # [row, tap]: how many octaves its energy lies below the first tap's
     side: np.ndarray  # [row, tap]: the bits of its delay and label; the first has the report's head
+    budgets: np.ndarray  # [row]
 
 
 class Costs(NamedTuple):
@@ -40,7 +41,6 @@ class Costs(NamedTuple):
     book: Codebook
     most_taps: int
     pinned: int  # coefficients at the very start that are not sent
-    budget: float
     multiplier: float
 
 
@@ -59,17 +59,39 @@ class Scratch(NamedTuple):
     ends: np.ndarray  # [tap]: the position in the trellis after it
     sequence: np.ndarray
     best: np.ndarray  # [1]: the least error so far
+    curve: np.ndarray  # if not empty, the least error so far at each whole length
+
+
+@compiled
+def _scratch(taps: Taps, costs: Costs, lengths: int) -> Scratch:
+    _, count, size = taps.values.shape
+    paths = new_survivors(count * size, len(costs.book.next_states))
+    tables, shifts = np.zeros(size, np.int64), np.zeros(size, np.int64)
+    ends, sequence = np.zeros(count, np.int64), np.zeros(count * size, np.int64)
+    best, curve = np.zeros(1), np.zeros(lengths)
+    return Scratch(paths, np.zeros(size), tables, shifts, ends, sequence, best, curve)
+
+
+@compiled
+def trace_curves(
+    taps: Taps, costs: Costs, start: int, stop: int, curves: np.ndarray, found: Found
+) -> None:
+    """Fill `curves` `[row, length]`, from every other level. It is inf where no report ends."""
+    scratch = _scratch(taps, costs, curves.shape[1])
+    scratch.best[0] = -np.inf  # so that no report is remembered
+    for row in range(start, stop):
+        scratch.curve[:] = np.inf
+        for level in range(FIRST_LEVEL, LEVELS, 2):
+            if not _trial(taps, costs, row, level, costs.multiplier, scratch, found):
+                break
+        curves[row] = scratch.curve
 
 
 @compiled
 def search_rows(
     taps: Taps, costs: Costs, start: int, stop: int, levels: int, tries: int, found: Found
 ) -> None:
-    _, count, size = taps.values.shape
-    paths = new_survivors(count * size, len(costs.book.next_states))
-    tables, shifts = np.zeros(size, np.int64), np.zeros(size, np.int64)
-    ends, sequence = np.zeros(count, np.int64), np.zeros(count * size, np.int64)
-    scratch = Scratch(paths, np.zeros(size), tables, shifts, ends, sequence, np.zeros(1))
+    scratch = _scratch(taps, costs, 0)
     level = 0
     for row in range(start, stop):
         scratch.best[0] = np.inf
@@ -110,7 +132,7 @@ def _trial(
     """Whether the ending of least error + multiplier x length fits the budget."""
     paths, values, tables, shifts = scratch.paths, scratch.values, scratch.tables, scratch.shifts
     count, size = taps.values.shape[1:]
-    per_step = 2 ** (level / 4)
+    per_step, budget, curve = 2 ** (level / 4), taps.budgets[row], scratch.curve
     restart(paths)
     position, side, coded_energy = 0, costs.level_lengths[level], 0.0
     least_cost, fits = np.inf, False
@@ -141,10 +163,12 @@ def _trial(
                 error, length = cost - multiplier * bits - coded_energy, bits + closed
                 shortest = min(shortest, bits + side)
                 if error + multiplier * length < least_cost:
-                    least_cost, fits = error + multiplier * length, length <= costs.budget
-                if length <= costs.budget and error / per_step**2 < scratch.best[0]:
+                    least_cost, fits = error + multiplier * length, length <= budget
+                if length <= budget and error / per_step**2 < scratch.best[0]:
                     scratch.best[0], best_tap, best_state = error / per_step**2, tap, state
-        if shortest > costs.budget:  # no later ending fits; the best one is known or too long
+                if length < len(curve) - 1:
+                    curve[int(length) + 1] = min(curve[int(length) + 1], error / per_step**2)
+        if shortest > budget:  # no later ending fits; the best one is known or too long
             break
         if tap + 1 < count:
             side += following[_strength(taps, row, tap + 1, level)]

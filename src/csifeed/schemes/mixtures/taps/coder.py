@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from csifeed.array import Array
 from csifeed.coding.components import GROUPS, snr_classes
+from csifeed.coding.entropy import fitted_reports
 from csifeed.schemes.mixtures.taps.alignment import (
     beam_grid,
     beam_phases,
     strongest_beams,
 )
-from csifeed.schemes.mixtures.taps.allocation import Candidate, allocate
+from csifeed.schemes.mixtures.taps.allocation import Candidate, allocate, removed_errors
 from csifeed.schemes.mixtures.taps.delays import delay_basis, taps_of
 from csifeed.schemes.mixtures.taps.message import (
     LENGTH_CLASSES,
@@ -57,8 +58,16 @@ class Coder(ABC):
         """The coder that holds the tables."""
 
     @abstractmethod
-    def attempt(self, h: Tensor, bits: int, noise: float, margin: float) -> Attempt:
+    def attempt(self, h: Tensor, bits: int, noise: float, margin: float | Tensor) -> Attempt:
         """One pass of the search for a message within `bits - margin`."""
+
+    @abstractmethod
+    def described(self, h: Tensor, bits: int, most: int) -> Tensor:
+        """The energy of `h` that each length up to `most` would describe, as `removed_errors`."""
+
+    @abstractmethod
+    def mean(self, message: Message) -> Tensor:
+        """The channels on the message's own scale."""
 
     @abstractmethod
     def belief(
@@ -74,23 +83,13 @@ class Coder(ABC):
         return self.attempt(h, bits, noise, margin).message
 
     def encode(self, h: Tensor, bits: int, noise: float) -> Tensor:
-        reports = torch.zeros(len(h), bits, dtype=torch.bool)
-        pending = torch.arange(len(h))
-        # In the rare case that the margin is too thin it grows, until at last the report is empty.
-        margin = rounding_margin(bits)
-        while len(pending):
-            message = self.describe(h[pending], bits, noise, margin)
-            reports[pending], fits = self.core.syntax.write(message, bits)
-            pending, margin = pending[~fits], 4 * margin + 1
-        return reports.to(h.device)
+        def write(rows: Tensor, margin: float) -> tuple[Tensor, Tensor]:
+            return self.core.syntax.write(self.describe(h[rows], bits, noise, margin), bits)
+
+        return fitted_reports(write, len(h), bits).to(h.device)
 
     def decode(self, reports: Tensor, noise: float) -> tuple[Tensor, Callable[[int], Tensor]]:
         return self.belief(self.core.syntax.read(reports), reports.shape[1], noise)
-
-
-def rounding_margin(bits: int) -> float:
-    """The bits that the range coder's rounding costs: a little for the end, and for each symbol."""
-    return 0.02 + 3e-4 * bits
 
 
 class TapCoder(nn.Module, Coder):
@@ -117,7 +116,7 @@ class TapCoder(nn.Module, Coder):
     def core(self) -> "TapCoder":
         return self
 
-    def attempt(self, h: Tensor, bits: int, noise: float, margin: float) -> Attempt:
+    def attempt(self, h: Tensor, bits: int, noise: float, margin: float | Tensor) -> Attempt:
         candidate, basis, taps = self.candidates(h, bits, noise)
         message = self.quantize(candidate, bits, margin)
         found = self.taps(message, self.coefficients(message)).view(len(h), -1, taps[0].numel())
@@ -129,8 +128,13 @@ class TapCoder(nn.Module, Coder):
     def belief(
         self, message: Message, bits: int, noise: float
     ) -> tuple[Tensor, Callable[[int], Tensor]]:
-        mean = self.channels(message, self.coefficients(message))
-        return mean, self.errors(message, bits, noise).covariance
+        return self.mean(message), self.errors(message, bits, noise).covariance
+
+    def mean(self, message: Message) -> Tensor:
+        return self.channels(message, self.coefficients(message))
+
+    def described(self, h: Tensor, bits: int, most: int) -> Tensor:
+        return removed_errors(self.syntax, self.candidates(h, bits, 0.0, tries=1)[0], bits, most)
 
     def errors(self, message: Message, bits: int, noise: float) -> Errors:
         return Errors(
@@ -144,7 +148,7 @@ class TapCoder(nn.Module, Coder):
             noise,
         )
 
-    def quantize(self, candidate: Candidate, bits: int, margin: float) -> Message:
+    def quantize(self, candidate: Candidate, bits: int, margin: float | Tensor) -> Message:
         tries, levels = self.effort(bits)
         return allocate(self.syntax, candidate, bits, margin, levels, tries)
 
@@ -157,7 +161,9 @@ class TapCoder(nn.Module, Coder):
         )
         return max(1, tries), 4 if self.structure.tries > 1 and bits <= SEARCH_BITS else 2
 
-    def candidates(self, h: Tensor, bits: int, noise: float) -> tuple[Candidate, Tensor, Tensor]:
+    def candidates(
+        self, h: Tensor, bits: int, noise: float, tries: int | None = None
+    ) -> tuple[Candidate, Tensor, Tensor]:
         """Some consecutive rows for each channel, which differ in the first tap's label.
 
         The channels' frequency basis and their taps follow.
@@ -171,7 +177,7 @@ class TapCoder(nn.Module, Coder):
             seen = (basis.conj() @ x.mT).view_as(seen)
         beams = strongest_beams(seen[:, 0], self.array, self.structure.beam_oversampling)
         taps = seen * self.phases(beams).conj()[:, None]
-        received, (tries, _) = energy(taps), self.effort(bits)
+        received, tries = energy(taps), tries or self.effort(bits)[0]
         # The search picks the strongest of many noisy delays, so it finds more noise than the mean.
         excess = 2 * math.sqrt(self.size) if self.structure.taps > 1 else 0
         energies = (received - noise * (self.size + excess)).maximum(LEAST_SIGNAL_SHARE * received)

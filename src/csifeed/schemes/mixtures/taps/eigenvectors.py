@@ -8,6 +8,7 @@ from torch import Tensor
 
 from csifeed.metrics import squared_cosines
 from csifeed.schemes.mixtures.taps.alignment import align_subbands
+from csifeed.schemes.mixtures.taps.allocation import Candidate, removed_errors
 from csifeed.schemes.mixtures.taps.coder import Attempt, Coder, TapCoder, best_rows
 from csifeed.schemes.mixtures.taps.message import Message, gains_of, rows_of
 from csifeed.tensors import TINY, energy, power
@@ -31,22 +32,16 @@ class EigenvectorCoder(Coder):
         best, quality, estimate = None, torch.full((len(h),), -1.0, device=h.device), None
         for _ in range(self.core.structure.rounds):
             message = self.attempt(align_subbands(h, estimate), bits, noise, margin).message
-            estimate = self.core.channels(message, self._coefficients(message))
+            estimate = self.mean(message)
             reached = squared_cosines(h, estimate).mean(1)
             best = message if best is None else message.where(reached > quality, best)
             quality = quality.maximum(reached)
         assert best is not None
         return best
 
-    def attempt(self, h: Tensor, bits: int, noise: float, margin: float) -> Attempt:
+    def attempt(self, h: Tensor, bits: int, noise: float, margin: float | Tensor) -> Attempt:
         candidate, basis, taps = self.core.candidates(h, bits, noise)
-        coefficients = torch.view_as_complex(candidate.coefficients)
-        factor = self._pinned(candidate.labels) / (coefficients[:, 0, 0] + 1e-12)
-        coefficients = coefficients * factor[:, None, None]
-        energies = candidate.energies * power(factor)[:, None]
-        coefficients[:, 0, 0], energies[:, 0] = 0, 1
-        parts, gains = torch.view_as_real(coefficients), gains_of(energies[:, 0])
-        candidate = replace(candidate, gains=gains, energies=energies, coefficients=parts)
+        candidate = self._rescaled(candidate)
         message = self.core.quantize(candidate, bits, margin)
         found = self.core.taps(message, self._coefficients(message)).view(
             len(h), -1, taps[0].numel()
@@ -60,7 +55,7 @@ class EigenvectorCoder(Coder):
         self, message: Message, bits: int, noise: float
     ) -> tuple[Tensor, Callable[[int], Tensor]]:
         antennas, subbands = self.core.array.antennas, self.core.subcarriers
-        mean = self.core.channels(message, self._coefficients(message))
+        mean = self.mean(message)
         # On the report's own scale the first tap has energy 1.
         errors = self.core.errors(message, bits, noise / (antennas * subbands))
         # Every subband has the same norm, which its mean and its error must share.
@@ -68,6 +63,25 @@ class EigenvectorCoder(Coder):
         return mean * scale.sqrt()[
             :, None
         ], lambda f: errors.covariance(f) * scale[:, f, None, None]
+
+    def mean(self, message: Message) -> Tensor:
+        return self.core.channels(message, self._coefficients(message))
+
+    def described(self, h: Tensor, bits: int, most: int) -> Tensor:
+        candidate = self.core.candidates(h, bits, 0.0, tries=1)[0]
+        first = candidate.coefficients[:, 0, :1].square().sum(2)
+        removed = removed_errors(self.core.syntax, self._rescaled(candidate), bits, most)
+        return first.clamp_min(TINY) * (1 + removed / self._pinned(candidate.labels)[:, None] ** 2)
+
+    def _rescaled(self, candidate: Candidate) -> Candidate:
+        """With the first coefficient at its pinned value, and then left out."""
+        coefficients = torch.view_as_complex(candidate.coefficients)
+        factor = self._pinned(candidate.labels) / (coefficients[:, 0, 0] + 1e-12)
+        coefficients = coefficients * factor[:, None, None]
+        energies = candidate.energies * power(factor)[:, None]
+        coefficients[:, 0, 0], energies[:, 0] = 0, 1
+        parts, gains = torch.view_as_real(coefficients), gains_of(energies[:, 0])
+        return replace(candidate, gains=gains, energies=energies, coefficients=parts)
 
     def _pinned(self, labels: Tensor) -> Tensor:
         """The value of the coefficient that is not sent: its standard deviation."""

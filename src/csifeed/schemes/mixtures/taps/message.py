@@ -1,5 +1,6 @@
 """What a report says, as integers, and its entropy-coded form."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Self, TypeVar
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from csifeed.coding.components import GROUPS, Components
-from csifeed.coding.entropy import Reader, Writer
+from csifeed.coding.entropy import Reader, Writer, finished
 from csifeed.coding.entropy_quantizer import EntropyQuantizer
 from csifeed.coding.quantizers import nearest_log
 from csifeed.coding.tables import Table
@@ -92,6 +93,11 @@ class Syntax(nn.Module):
         self.delay = Table(POSITIONS, grid)
         self.label = Table(GROUPS + 1, components)  # given the last label's group
 
+    def borrow(self, components: Components) -> None:
+        """Use the components of another syntax, which alone stores them."""
+        del self.components
+        vars(self)["components"] = components
+
     def scales(self, levels: Tensor, strengths: Tensor, labels: Tensor) -> Tensor:
         """`[..., tap, coefficient, 1]`. Only integers enter, so both ends agree exactly."""
         scales = tap_scales(levels, strengths)[..., None] + self.components.offsets[labels]
@@ -123,8 +129,27 @@ class Syntax(nn.Module):
         later = torch.arange(strengths.shape[-1], device=strengths.device) > 0
         return strengths + STRENGTHS * later
 
+    def lengths(self, message: Message, bits: int) -> Tensor:
+        """The bits `[sample]` that `put` takes."""
+        present, sent = message.present, message.counts > 0
+        taps = self.side_lengths(message.gains, message.beams, message.delays, message.labels)
+        following = nn.functional.pad((message.strengths * present)[:, 1:], (0, 1))
+        announced = self.strength.lengths[self.strength_contexts(message.strengths), following]
+        taps[:, : self.taps - 1] += announced[:, : self.taps - 1]
+        scales = self.scales(message.levels, message.strengths, message.labels)
+        taps += self.quantizer.lengths(message.indices, scales).sum((2, 3))
+        return self.level.lengths[length_class(bits), message.levels * sent] + (taps * present).sum(
+            1
+        )
+
     def write(self, message: Message, bits: int) -> tuple[Tensor, Tensor]:
         """The reports, and which of them fit."""
+        writers = [Writer() for _ in message.levels]
+        self.put(writers, message, bits)
+        return finished(writers, bits)
+
+    def put(self, writers: Sequence[Writer], message: Message, bits: int) -> None:
+        """Append each row to its writer, with the tables for reports of `bits`."""
         scales = self.scales(message.levels, message.strengths, message.labels)
         flat_scales = scales.expand_as(message.indices).flatten(2).cpu().numpy()
         indices = message.indices.flatten(2).cpu().numpy()
@@ -135,9 +160,8 @@ class Syntax(nn.Module):
             [self.delay_symbols(message.delays), message.labels, following, *contexts], 2
         ).tolist()
         delay, label, strength = self.delay.models, self.label.models, self.strength.models
-        reports, fits = np.zeros((len(heads), bits), bool), np.zeros(len(heads), bool)
         for row, (level, gain, beam, count) in enumerate(heads.tolist()):
-            writer = Writer()
+            writer = writers[row]
             writer.put(level if count else 0, self.level.models[length_class(bits)])
             if count:
                 writer.put(gain, self.gain.models[0])
@@ -150,25 +174,23 @@ class Syntax(nn.Module):
                 self.quantizer.write(
                     writer, indices[row, :count].ravel(), flat_scales[row, :count].ravel()
                 )
-            if (report := writer.finish(bits)) is not None:
-                reports[row], fits[row] = report, True
-        return torch.from_numpy(reports), torch.from_numpy(fits)
 
     def read(self, reports: Tensor) -> Message:
-        readers = [Reader(report) for report in reports.cpu().numpy()]
-        groups = self.components.groups.tolist()
-        heads, taps = zip(
-            *(self._read_side(r, reports.shape[1], groups) for r in readers), strict=True
-        )
+        return self.get([Reader(report) for report in reports.cpu().numpy()], reports.shape[1])
+
+    def get(self, readers: Sequence[Reader], bits: int) -> Message:
+        """The inverse of `put`."""
+        groups, device = self.components.groups.tolist(), self.components.groups.device
+        heads, taps = zip(*(self._read_side(r, bits, groups) for r in readers), strict=True)
         longest = max(1, *map(len, taps))
         padded = [row + [(1, 0, 0)] * (longest - len(row)) for row in taps]
-        levels, gains, beams, counts = torch.tensor(heads, device=reports.device).T
-        strengths, delays, labels = torch.tensor(padded, device=reports.device).unbind(2)
+        levels, gains, beams, counts = torch.tensor(heads, device=device).T
+        strengths, delays, labels = torch.tensor(padded, device=device).unbind(2)
         scales = self.scales(levels, strengths, labels).repeat(1, 1, 1, 2).cpu().numpy()
         indices = np.zeros_like(scales)
         for row, (reader, count) in enumerate(zip(readers, map(len, taps), strict=True)):
             indices[row, :count].flat[:] = self.quantizer.read(reader, scales[row, :count].ravel())
-        values = torch.from_numpy(indices).to(reports.device)
+        values = torch.from_numpy(indices).to(device)
         return Message(
             levels, gains, beams, counts, strengths, self.delay_symbols(delays, 1), labels, values
         )

@@ -10,13 +10,14 @@ from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
 from csifeed.errors import CsifeedError
 from csifeed.estimation.pilots import noise_variance
-from csifeed.schemes.base import Cost, Covariance, End, Scheme, Settings, Structure
+from csifeed.schemes.base import Covariance, Scheme, Settings, Structure
 from csifeed.schemes.mixtures.taps.coder import TapCoder
 from csifeed.schemes.mixtures.taps.cost import coder_cost
 from csifeed.schemes.mixtures.taps.eigenvectors import wrapped
 from csifeed.schemes.mixtures.taps.fit.choice import fit_coder
 from csifeed.schemes.mixtures.taps.fit.task import Limits
 from csifeed.schemes.mixtures.taps.structure import TapStructure
+from csifeed.schemes.model import Cost, End
 from csifeed.training.run import TrainingRun
 
 EVERY_LENGTH = tuple(range(32, 4097))

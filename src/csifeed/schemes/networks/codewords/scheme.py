@@ -14,7 +14,8 @@ from csifeed.channels.layout import Layout
 from csifeed.coding.bitfields import FLOAT_BITS
 from csifeed.coding.gain import GainQuantizer, gain_bits
 from csifeed.coding.trained_quantizer import TrainedQuantizer
-from csifeed.schemes.base import Cost, End, Settings, largest_fitting, require_bits
+from csifeed.schemes.base import Settings, largest_fitting, require_bits
+from csifeed.schemes.model import Cost, End
 from csifeed.schemes.networks.codewords.codec import Codec
 from csifeed.schemes.networks.codewords.fitting import DELICATE_RATE, fit_codec, train_codec
 from csifeed.schemes.networks.codewords.swapping import SWAP_BITS, arrangements

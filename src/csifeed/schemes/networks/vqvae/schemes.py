@@ -17,13 +17,13 @@ from csifeed.coding.quantizers import gaussian_quantiles, nearest
 from csifeed.estimation.pilots import PilotRows, add_noise, add_training_noise, dft_pilots
 from csifeed.schemes.base import (
     Covariance,
-    End,
     Settings,
     Structure,
     largest_fitting,
     require_bits,
     require_narrowband,
 )
+from csifeed.schemes.model import End
 from csifeed.schemes.networks.blocks import residual_mlp
 from csifeed.schemes.networks.neural import NeuralScheme
 from csifeed.schemes.networks.vqvae.networks import (

@@ -1,14 +1,15 @@
 """Fitting a coder's small tables and its error model to the reports that it really makes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from csifeed.coding.entropy import integer_counts
 from csifeed.coding.entropy_quantizer import LOWEST
-from csifeed.schemes.mixtures.taps.coder import TapCoder
+from csifeed.coding.tables import Table
+from csifeed.schemes.mixtures.taps.coder import Attempt, TapCoder
 from csifeed.schemes.mixtures.taps.eigenvectors import wrapped
 from csifeed.schemes.mixtures.taps.fit.samples import Sample
 from csifeed.schemes.mixtures.taps.message import LENGTH_CLASSES, LEVELS, length_class, steps_of
@@ -57,16 +58,19 @@ def calibrate(
             .long()
             .clamp_min(min(FEWEST_CHANNELS, reports))
         )
-        quotas, tally, stage = quotas.clamp_max(most), _Tally(coder), run.part(time_share)
+        quotas, tally, stage = quotas.clamp_max(most), Tally(coder), run.part(time_share)
         firsts = quotas.cumsum(0).tolist()  # each class meets other channels
         for start in range(0, int(quotas.max()), held_back.batch_size):
             for bits, quota, first in zip(classes.values(), quotas.tolist(), firsts, strict=True):
                 if start < quota:
                     places = first + torch.arange(start, min(quota, start + held_back.batch_size))
-                    tally.add(read(places[:20] if stage.expired else places), bits, overrun)
+                    h = read(places[:20] if stage.expired else places)
+                    tally.add(wrapped(coder).attempt(h, bits, 0.0, -overrun), h, bits)
             if stage.expired:
                 break
-        tally.apply(first=overrun > 0)
+        if overrun:
+            tally.hedge()
+        tally.apply()
 
 
 _SCALES = torch.arange(-64, 64)
@@ -92,15 +96,16 @@ def _ratios(real: Tensor, stated: Tensor, classes: Tensor) -> Tensor:
     return ratios ** (USUAL_MISMATCH**2 / (USUAL_MISMATCH**2 + variances))
 
 
-class _Tally:
+class Tally:
+    """What a coder's reports held, and the tables and errors that follow from it."""
+
     def __init__(self, coder: TapCoder) -> None:
         self.coder = coder
         self.seen: defaultdict[str, list[Tensor]] = defaultdict(list)
         self.leftover_shape = 1e-6 * identity_like(coder.uncertainty.leftover_shape)
 
-    def add(self, h: Tensor, bits: int, overrun: float) -> None:
+    def add(self, attempt: Attempt, h: Tensor, bits: int) -> None:
         coder, syntax = self.coder, self.coder.syntax
-        attempt = wrapped(coder).attempt(h, bits, noise=0.0, margin=-overrun)
         message, candidate, basis = attempt.message, attempt.candidate, attempt.basis
         present, sent = message.present, message.counts > 0
         basis = basis * present.repeat_interleave(len(coder.profiles), 1)[..., None]
@@ -108,6 +113,8 @@ class _Tally:
         rest = (x - x @ basis.mH @ basis) * phases.conj()[..., None]
         rest_energy = energy(rest, (1, 2))
         shape = (rest * (rest_energy + TINY).rsqrt()[:, None, None])[sent].mT.flatten(0, 1)
+        vectors = h.mT.flatten(0, 1)
+        self.seen["covariances"].append((vectors.T @ vectors.conj() / len(vectors))[None])
         self.leftover_shape += shape.T @ shape.conj()
         values = (
             candidate.coefficients / steps_of(message.levels, message.gains)[:, None, None, None]
@@ -140,14 +147,31 @@ class _Tally:
         for name, part in found.items():
             self.seen[name].append(part)
 
-    def apply(self, first: bool) -> None:
+    def _large_tables(self) -> Iterator[tuple[Table, Tensor, Tensor]]:
+        """Those that were counted on the training channels, with the contexts and symbols seen."""
+        syntax = self.coder.syntax
+        for name in ("gain", "beam", "delay", "label"):
+            symbols, contexts = torch.cat(self.seen[f"{name}s"]), self.seen.get(f"{name} contexts")
+            yield getattr(syntax, name), torch.cat(contexts) if contexts else 0 * symbols, symbols
+
+    def hedge(self) -> None:
+        for table, contexts, symbols in self._large_tables():
+            table.hedge(contexts, symbols)
+
+    def adapt(self) -> None:
+        """For a coder that serves only some kinds of the rows that it was fitted to."""
+        for table, contexts, symbols in self._large_tables():
+            table.adapt(contexts, symbols)
+
+    def fit_typical(self) -> None:
+        """For a coder of other rows than it was fitted to, such as differences."""
+        self.coder.uncertainty.typical = torch.cat(self.seen["covariances"]).mean(0)
+
+    def apply(self) -> None:
         coder, syntax = self.coder, self.coder.syntax
         seen = {name: torch.cat(parts) for name, parts in self.seen.items()}
-        if first:  # these tables come from the training channels
-            for table, name in ((syntax.gain, "gains"), (syntax.beam, "beams")):
-                table.hedge(torch.zeros_like(seen[name]), seen[name])
-            syntax.delay.hedge(seen["delay contexts"], seen["delays"])
-            syntax.label.hedge(seen["label contexts"], seen["labels"])
+        if not len(seen["levels"]):  # every report was empty
+            return
         syntax.level.fit(seen["classes"], seen["levels"], blur=2)
         # No level may be dear, or an unusual channel would get none; and the empty report must
         # fit the smallest budget.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from csifeed.channels.dataset import TRAINING_BYTES
+from csifeed.channels.sets import TRAINING_BYTES
 from csifeed.coding.components import eigenpairs
 from csifeed.coding.tables import Table
 from csifeed.schemes.mixtures.taps.alignment import beam_grid

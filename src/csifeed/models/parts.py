@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -11,9 +11,14 @@ from csifeed.arguments import checked
 from csifeed.belief import Belief
 from csifeed.channels.dataset import Channels
 from csifeed.channels.identity import row_keys
+from csifeed.channels.links import Links
 from csifeed.errors import CsifeedError
-from csifeed.schemes.base import End, Scheme
-from csifeed.schemes.factory import empty_model, hold_back, restore
+from csifeed.links.feedback import Feedback
+from csifeed.links.state import State
+from csifeed.models.factory import Trained, empty, restore
+from csifeed.schemes.base import Scheme
+from csifeed.schemes.factory import hold_back
+from csifeed.schemes.model import End
 from csifeed.storage.atomic import PathLike
 from csifeed.storage.formats import PART
 from csifeed.storage.tensor_file import read_tensors, write_tensors
@@ -32,7 +37,7 @@ class Part:
     other_end: ClassVar[End]
 
     @checked
-    def __init__(self, scheme: Scheme) -> None:
+    def __init__(self, scheme: Trained) -> None:
         self.fingerprint, self.layout, self.rates = scheme.fingerprint, scheme.layout, scheme.rates
         self._header = scheme.file_header()
         self._model = copy.deepcopy(scheme)
@@ -56,13 +61,13 @@ class Part:
         header, tensors = read_tensors(path, PART)
         if header["end"] != cls.end:
             raise CsifeedError(f"{path} holds a {header['end']}, not a {cls.end}")
-        model = empty_model(header, path)
+        model = empty(header, path)
         return cls(
             restore(model, header, dict(_private(model, cls.other_end)) | tensors, path, device)
         )
 
     @checked
-    def joined(self, other: "Part") -> Scheme:
+    def joined(self, other: "Part") -> Trained:
         """The whole model of this part and the other end."""
         if (other.end, other.fingerprint) != (self.other_end, self.fingerprint):
             raise CsifeedError(f"this {self.end} needs the {self.other_end} of the same model")
@@ -89,6 +94,8 @@ class Part:
         `minutes`, `steps` and `seed` are as in `train`.
         """
         model = self.joined(other)
+        if not isinstance(model, Scheme):
+            raise CsifeedError("the feedback of links is fitted as a whole")
         run = TrainingRun.starting_now(minutes, steps, seed, model.device)
         training, validation = hold_back(model.on_scale(channels), seed)
         model.retrain(self.end, training, validation, run)
@@ -97,6 +104,12 @@ class Part:
         ).unique()
         model.keep_fingerprint(self.fingerprint)
         return type(self)(model)
+
+    @property
+    def _feedback(self) -> Feedback:
+        if not isinstance(self._model, Feedback):
+            raise CsifeedError("only a model for links has steps; train one on links")
+        return self._model
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} of {self._model!r}"
@@ -115,16 +128,26 @@ class Terminal(Part):
     end, other_end = "terminal", "station"
 
     def observe(
-        self, h: TensorLike | Channels, snr_db: float | None = None, seed: int = 0
+        self, h: TensorLike | Channels | Links, snr_db: float | None = None, seed: int = 0
     ) -> Tensor:
         """As `Scheme.observe`."""
-        return self._model.observe(h, snr_db, seed)
+        return self._model.observe(h, snr_db, seed)  # type: ignore[arg-type]
 
     def encode(
-        self, observation: TensorLike, bits: int | None = None, snr_db: float | None = None
+        self,
+        observation: TensorLike,
+        bits: int | None = None,
+        snr_db: float | None = None,
+        **options: Any,
     ) -> Tensor:
-        """As `Scheme.encode`."""
-        return self._model.encode(observation, bits, snr_db)
+        """As `Scheme.encode` or `Feedback.encode`."""
+        return self._model.encode(observation, bits, snr_db, **options)
+
+    def step(
+        self, observation: TensorLike, state: State | None = None, **options: Any
+    ) -> tuple[Tensor, State]:
+        """As `Feedback.encode_step`."""
+        return self._feedback.encode_step(observation, state, **options)
 
 
 class Station(Part):
@@ -138,11 +161,17 @@ class Station(Part):
 
     end, other_end = "station", "terminal"
 
-    def decode(self, report: TensorLike, snr_db: float | None = None) -> Belief:
-        """As `Scheme.decode`."""
-        return self._model.decode(report, snr_db)
+    def decode(self, report: TensorLike, snr_db: float | None = None, **options: Any) -> Belief:
+        """As `Scheme.decode` or `Feedback.decode`."""
+        return self._model.decode(report, snr_db, **options)
+
+    def step(
+        self, report: TensorLike, state: State | None = None, **options: Any
+    ) -> tuple[Belief, State]:
+        """As `Feedback.decode_step`."""
+        return self._feedback.decode_step(report, state, **options)
 
 
-def _private(model: Scheme, end: End) -> Iterator[tuple[str, Tensor]]:
+def _private(model: Trained, end: End) -> Iterator[tuple[str, Tensor]]:
     prefixes = tuple(f"{name}." for name in model.private_tensors(end))
     return ((n, t) for n, t in model.state_dict().items() if f"{n}.".startswith(prefixes))

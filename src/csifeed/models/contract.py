@@ -9,8 +9,8 @@ from torch import Tensor
 from csifeed.arguments import checked
 from csifeed.belief import Belief
 from csifeed.channels.dataset import Channels
+from csifeed.models.factory import load_scheme
 from csifeed.schemes.base import Scheme
-from csifeed.schemes.factory import load_scheme
 from csifeed.tensors import seeded, trace
 
 SNR_DB = 15.0

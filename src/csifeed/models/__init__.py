@@ -1,0 +1,1 @@
+"""Training, loading, parting and checking a model, for channels and links alike."""
