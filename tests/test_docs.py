@@ -10,7 +10,7 @@ import scipy.io
 
 import csifeed as cf
 from csifeed import cli
-from csifeed.schemes import factory
+from csifeed.models.factory import Recipe
 from csifeed.schemes.shared import tuning
 from csifeed.studies.running import data, jobs
 from csifeed.studies.running.study_file import read_study
@@ -27,25 +27,26 @@ def blocks(page):
 
 @pytest.fixture
 def quick(monkeypatch):
-    fit, simulate = factory.fit_scheme, cf.simulate
+    fit, simulate, simulate_links = Recipe.fit, cf.simulate, cf.simulate_links
 
-    def quick_fit(family, settings, channels, validation, budget):
-        return fit(
-            family, settings, channels[:300], validation, replace(budget, steps=1, deadline=None)
-        )
+    def quick_fit(recipe, channels, validation, budget):
+        return fit(recipe, channels[:300], validation, replace(budget, steps=1, deadline=None))
 
     def quick_simulate(preset, samples, *arguments, **options):
         return simulate(preset, min(samples, 1000), *arguments, **options)
+
+    def quick_links(preset, samples, *arguments, **options):
+        return simulate_links(preset, min(samples, 40), *arguments, **options)
 
     def few_groups(blocks, users, groups, *rest):
         return sampling.draw_groups(blocks, users, 1, *rest)
 
     monkeypatch.setattr(scoring, "draw_groups", few_groups)
     monkeypatch.setattr(tuning.tuning_groups, "__defaults__", (10,))
-    for module in (factory, jobs):
-        monkeypatch.setattr(module, "fit_scheme", quick_fit)
+    monkeypatch.setattr(Recipe, "fit", quick_fit)
     for module in (cf, data):
         monkeypatch.setattr(module, "simulate", quick_simulate)
+        monkeypatch.setattr(module, "simulate_links", quick_links)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda p: p.name)
@@ -76,4 +77,5 @@ def test_long_commands_parse_and_links_lead_somewhere(page):
 
 def test_the_bundled_studies_are_valid():
     for path in (*ROOT.glob("src/csifeed/studies/recipes/*.toml"), *ROOT.glob("benchmarks/*.toml")):
-        assert jobs.plan(read_study(path)) and jobs.plan(read_study(path, full=True))
+        for study in (read_study(path), read_study(path, full=True)):
+            assert jobs.plan(study, study.on_links(path.parent))

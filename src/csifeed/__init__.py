@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from csifeed.handover.report_file import ReportFile as ReportFile
     from csifeed.links.feedback import Feedback as Feedback
     from csifeed.metrics import cosine_similarity as cosine_similarity
+    from csifeed.metrics import irc_sinrs as irc_sinrs
+    from csifeed.metrics import irc_sum_rate as irc_sum_rate
     from csifeed.metrics import nmse_db as nmse_db
     from csifeed.metrics import sgcs as sgcs
     from csifeed.metrics import sum_rate as sum_rate
@@ -56,6 +58,8 @@ _HOMES = {
     "cost2100_rho": "channels.cost2100",
     "evaluate": "studies.scoring.evaluation",
     "export": "handover.export",
+    "irc_sinrs": "metrics",
+    "irc_sum_rate": "metrics",
     "load_channels": "channels.readers.loading",
     "load_scheme": "models.factory",
     "nmse_db": "metrics",

@@ -6,7 +6,17 @@ import torch
 from torch import Tensor
 
 from csifeed.errors import CsifeedError
-from csifeed.tensors import TINY, TensorLike, as_complex, as_noise, as_tensor, energy, power, unit
+from csifeed.tensors import (
+    TINY,
+    TensorLike,
+    as_complex,
+    as_noise,
+    as_tensor,
+    energy,
+    identity_like,
+    power,
+    unit,
+)
 
 
 def sum_rate(h: TensorLike, v: TensorLike, noise_variance: float | TensorLike) -> Tensor:
@@ -25,12 +35,7 @@ def sum_rate(h: TensorLike, v: TensorLike, noise_variance: float | TensorLike) -
             f"h {tuple(h.shape)} and v {tuple(v.shape)} are not [..., user, antenna] and "
             "[..., antenna, user]"
         )
-    try:
-        leading = torch.broadcast_shapes(h.shape[:-2], v.shape[:-2])
-    except RuntimeError as error:
-        raise CsifeedError(
-            f"the leading axes of h {tuple(h.shape)} and v {tuple(v.shape)} differ"
-        ) from error
+    leading = _leading_axes(h, v, 2)
     precision = torch.promote_types(h.dtype, v.dtype)
     received = power(h.to(precision) @ v.to(precision))
     own = torch.eye(h.shape[-2], dtype=torch.bool, device=h.device)
@@ -39,6 +44,59 @@ def sum_rate(h: TensorLike, v: TensorLike, noise_variance: float | TensorLike) -
     noise = as_noise(noise_variance, leading or as_tensor(noise_variance).shape).to(received)
     sinr = received.diagonal(dim1=-2, dim2=-1) / (interference + noise[..., None])
     return sinr.log1p().sum(-1) / math.log(2)
+
+
+def irc_sinrs(h: TensorLike, v: TensorLike, noise_variance: float | TensorLike) -> Tensor:
+    """Each layer's SINR `[..., user, layer]` behind an MMSE-IRC receiver.
+
+    With g = H_u v_{u,l}, it is g^H Q^-1 g, where Q is the covariance of the user's noise and of all
+    other layers, its own included.
+
+    Args:
+        h: Channels `[..., user, receiver, antenna]`.
+        v: Precoders `[..., antenna, user, layer]`.
+        noise_variance: One value, or `[..., user]`.
+
+    Example:
+        >>> cf.irc_sinrs(torch.eye(2)[None], torch.eye(2)[:, None], 0.5).round().tolist()
+        [[2.0, 2.0]]
+    """
+    h, v = as_complex(h), as_complex(v)
+    if min(h.ndim, v.ndim) < 3 or (h.shape[-1], h.shape[-3]) != v.shape[-3:-1]:
+        raise CsifeedError(
+            f"h {tuple(h.shape)} and v {tuple(v.shape)} are not [..., user, receiver, antenna] and "
+            "[..., antenna, user, layer]"
+        )
+    _leading_axes(h, v, 3)
+    received = (h.flatten(-3, -2) @ v.flatten(-2).to(h)).unflatten(-2, h.shape[-3:-1])
+    received = received.to(torch.complex128)
+    noise = as_noise(noise_variance, received.shape[:-2]).to(h.device)
+    if not (noise > 0).all():
+        raise CsifeedError("noise_variance must be positive and finite")
+    total = received @ received.mH + noise[..., None, None] * identity_like(received.mT)
+    own = received.unflatten(-1, v.shape[-2:]).diagonal(dim1=-4, dim2=-2).movedim(-1, -3)
+    # With the layer's own power in the covariance, the form gives SINR / (1 + SINR).
+    shares = (own.conj() * torch.linalg.solve(total, own)).sum(-2).real.clamp_min(0)
+    return (shares / (1 - shares).clamp_min(1e-15)).to(h.real.dtype)
+
+
+def irc_sum_rate(h: TensorLike, v: TensorLike, noise_variance: float | TensorLike) -> Tensor:
+    """The sum of log2(1 + SINR) over all users and layers, for the arguments of `irc_sinrs`.
+
+    Example:
+        >>> round(cf.irc_sum_rate(torch.eye(2)[None], torch.eye(2)[:, None], 1.0).item(), 3)
+        2.0
+    """
+    return irc_sinrs(h, v, noise_variance).log1p().sum((-2, -1)) / math.log(2)
+
+
+def _leading_axes(h: Tensor, v: Tensor, own: int) -> torch.Size:
+    try:
+        return torch.broadcast_shapes(h.shape[:-own], v.shape[:-own])
+    except RuntimeError as error:
+        raise CsifeedError(
+            f"the leading axes of h {tuple(h.shape)} and v {tuple(v.shape)} differ"
+        ) from error
 
 
 def nmse_db(truth: TensorLike, estimate: TensorLike) -> float:
@@ -79,6 +137,15 @@ def cosine_similarity(truth: TensorLike, estimate: TensorLike) -> float:
         0.6
     """
     return mean_cosines(truth, estimate)[1].double().mean().item()
+
+
+def subspace_shares(truth: Tensor, estimate: Tensor) -> Tensor:
+    """How much of each true layer `[..., layer, antenna, subband]` lies in the estimates' span."""
+    true, found = (unit(x, -2).movedim(-1, -3).to(torch.complex128) for x in (truth, estimate))
+    overlaps, gram = found @ true.mH, found @ found.mH
+    # The loading leaves out a direction that only rounding adds to the span.
+    solved = torch.linalg.solve(gram + 1e-9 * identity_like(gram), overlaps)
+    return (overlaps.conj() * solved).sum(-2).real.mT.float()
 
 
 def mean_cosines(truth: TensorLike, estimate: TensorLike) -> tuple[Tensor, Tensor]:

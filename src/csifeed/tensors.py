@@ -34,14 +34,19 @@ def as_complex(values: TensorLike) -> Tensor:
 
 def as_noise(variance: float | TensorLike, shape: tuple[int, ...]) -> Tensor:
     """A noise variance for each index of `shape`, in double precision."""
-    noise = as_tensor(variance)
-    if noise.is_complex() or not (noise.isfinite() & (noise >= 0)).all():
-        raise CsifeedError("noise_variance must be positive and finite")
+    return as_weights(variance, shape, "noise_variance")
+
+
+def as_weights(values: float | TensorLike, shape: tuple[int, ...], name: str = "weights") -> Tensor:
+    """A number from zero up for each index of `shape`, in double precision."""
+    given = as_tensor(values)
+    if given.is_complex() or not (given.isfinite() & (given >= 0)).all():
+        raise CsifeedError(f"{name} must be positive and finite")
     try:
-        return noise.double().broadcast_to(shape)
+        return given.double().broadcast_to(shape)
     except RuntimeError as error:
         raise CsifeedError(
-            f"noise_variance {tuple(noise.shape)} must be one value or fit the leading axes {shape}"
+            f"{name} {tuple(given.shape)} must be one value or fit the leading axes {tuple(shape)}"
         ) from error
 
 

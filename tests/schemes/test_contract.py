@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import csifeed as cf
-from csifeed.schemes.contract import check_contract
+from csifeed import check_contract
 from csifeed.schemes.registry import BUILT_IN
 
 pytestmark = pytest.mark.xdist_group("contract")

@@ -147,7 +147,7 @@ class FileForm(Record):
     ) -> tuple[tuple[int, ...], Iterator[np.ndarray]]:
         """The file's shape and its parts along the first axis, with zero rows at `left_out`."""
         form = self.of_rows(self.rows) if self.subband else self
-        filled = _with_zero_rows(batches, left_out, self.rows)
+        filled = with_zero_rows(batches, left_out, self.rows)
         if form._by_row:
             return form.stored_shape, (form.of_rows(len(h)).stored(h) for h in filled)
         check_fits(24 * math.prod(self.shape), f"an array of the shape {self.shape}")
@@ -159,7 +159,7 @@ def kept_rows(left_out: Tensor, rows: int) -> Tensor:
     return torch.ones(rows, dtype=torch.bool).index_fill(0, left_out, False).nonzero()[:, 0]
 
 
-def _with_zero_rows(batches: Iterable[Tensor], left_out: Tensor, rows: int) -> Iterator[Tensor]:
+def with_zero_rows(batches: Iterable[Tensor], left_out: Tensor, rows: int) -> Iterator[Tensor]:
     places, start = kept_rows(left_out, rows), 0
     for batch in batches:
         own, places = places[: len(batch)], places[len(batch) :]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from csifeed.channels.dataset import Channels
+from csifeed.channels.links import Links
 from csifeed.tensors import TINY, power, rows_per_batch
 
 
@@ -20,8 +21,14 @@ class Profiles:
     eigenvalues: Tensor  # of the antennas' covariance, descending, with sum 1
 
     @classmethod
-    def of(cls, channels: Channels) -> Self:
+    def of(cls, data: Channels | Links) -> Self:
         """From at most 2,000 evenly spaced channels."""
+        if isinstance(data, Links):
+            channels = data[
+                :: -(-len(data) // rows_per_batch(data.layout.entries, 2**23))
+            ].snapshots()
+        else:
+            channels = data
         most = min(2000, rows_per_batch(channels.layout.entries, 2**23))
         sample = channels[:: -(-len(channels) // most)]
         h, array = sample.h, channels.array

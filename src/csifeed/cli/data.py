@@ -12,6 +12,7 @@ def simulate(
     out: Path,
     samples: int = 10_000,
     seed: int = 0,
+    links: bool = False,
     force: Force = False,
     as_json: Json = False,
     **overrides: str,
@@ -21,21 +22,34 @@ def simulate(
     Parameters
     ----------
     preset: str
-        umi, indoor, outdoor, office, nr-uma, two-path, or rt with --scene.
+        umi, indoor, outdoor, office, nr-uma, nr-umi, nr-inh, cdl-a to cdl-e, two-path, or rt
+        with --scene.
     out: Path
         The HDF5 file to write.
     samples: int
         How many channels.
     seed: int
         The same seed gives the same channels.
+    links: bool
+        Keep every antenna of the terminal. --slots, --period-ms and --speed-kmh imply it.
     overrides: str
         Any setting of the preset, such as --array 2x8 or --carrier-hz 3.5e9.
     """
     import csifeed as cf
 
     check_outputs([out], [Path(overrides["scene"])] if "scene" in overrides else [], None)
-    channels = cf.simulate(preset, samples, seed, out=out, force=force, **typed(overrides))
-    show({"file": out, "channels": len(channels), "data": str(channels.layout)}, as_json)
+    settings = typed(overrides)
+    links = links or bool(settings.keys() & {"slots", "period_ms", "speed_kmh"})
+    draw = cf.simulate_links if links else cf.simulate
+    channels = draw(preset, samples, seed, out=out, force=force, **settings)
+    show(
+        {
+            "file": out,
+            "links" if links else "channels": len(channels),
+            "data": str(channels.layout),
+        },
+        as_json,
+    )
 
 
 def import_(

@@ -23,6 +23,7 @@ def train(
     out: Path,
     bits: Annotated[list[int] | None, Several] = None,
     pilots: int | None = None,
+    rank: int | None = None,
     minutes: float | None = None,
     steps: int | None = None,
     validation: Path | None = None,
@@ -47,6 +48,8 @@ def train(
         The report lengths to serve.
     pilots: int
         The number of spatial pilots. By default every antenna is seen.
+    rank: int
+        For links, the number of layers.
     minutes: float
         A wall-clock budget.
     steps: int
@@ -56,16 +59,21 @@ def train(
     seed: int
         Decides the start, the batches and the part held back.
     settings: str
-        The scheme's own settings, such as --latent 8.
+        The scheme's own settings, such as --latent 8. For links also --memory true, --horizon 1
+        and --target channel.
     """
     import csifeed as cf
+    from csifeed.links.settings import LINK_KEYS
     from csifeed.schemes.model import listed
     from csifeed.storage.atomic import check_writable
     from csifeed.training.processes import process_number
 
     check_outputs([out], [data, validation], reading)
     check_writable(out, force)
-    channels = read_channels(data, reading)
+    own = typed(settings) | {"rank": rank}
+    channels = read_channels(
+        data, reading, links=any(own.get(key) is not None for key in LINK_KEYS)
+    )
     held_back = None if validation is None else read_channels(validation, reading, channels)
     model = cf.train(
         channels,
@@ -77,7 +85,7 @@ def train(
         steps=steps,
         seed=seed,
         device=device,
-        **typed(settings),
+        **own,
     )
     if process_number() == 0:
         model.save(out, force)
@@ -155,16 +163,19 @@ def decode(
         know it; a whole set's one factor is undone without them.
     """
     import csifeed as cf
-    from csifeed.handover.decoded_file import write_decoded
+    from csifeed.handover.decoded_file import write_decoded, write_decoded_links
 
     check_outputs([out], [model, reports, scale_from], reading)
     scheme = cf.load_scheme(model, device)
     file = cf.ReportFile.load(reports, scheme)
     origin = None if scale_from is None else read_channels(scale_from, reading, scheme)
-    shape, original = write_decoded(scheme, file, origin, out, force)
+    write = write_decoded_links if isinstance(scheme, cf.Feedback) else write_decoded
+    shape, original = write(scheme, file, origin, out, force)
     scale = (
         "original" if original else "each channel at power 1; --scale-from restores the original"
     )
+    if isinstance(scheme, cf.Feedback) and scheme.link.target == "layers":
+        scale = "a layer and its expected error together have power 1 per entry"
     facts = {"file": out, "channels": len(file), "shape": shape, "scale": scale}
     show(facts | {"leaves out": scheme.up_to}, as_json)
 

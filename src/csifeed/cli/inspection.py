@@ -10,8 +10,9 @@ import h5py
 import torch
 
 from csifeed.channels.dataset import Channels
-from csifeed.channels.file import HEADER, is_channel_file
-from csifeed.channels.layout import Layout
+from csifeed.channels.file import HEADER, is_channel_file, is_link_file
+from csifeed.channels.layout import parse_layout
+from csifeed.channels.links import Links
 from csifeed.channels.profiles import Profiles
 from csifeed.channels.readers.containers import SUFFIXES, files_in, variables_of
 from csifeed.errors import CsifeedError
@@ -36,7 +37,7 @@ def describe_file(path: Path) -> dict[str, Any]:
     if path.suffix == ".json":
         return _describe_json(path)
     if is_channel_file(path):
-        facts = describe_channels(Channels.open(path))
+        facts = describe_channels(Links.open(path) if is_link_file(path) else Channels.open(path))
         with h5py.File(path) as file:
             return {key: json.loads(file.attrs[HEADER])[key] for key in _STAMP} | facts
     if path.suffix.lower() in SUFFIXES:
@@ -54,7 +55,7 @@ def describe_file(path: Path) -> dict[str, Any]:
     if stamp["format"] == PART.name:
         header, _ = read_tensors(path, PART)
         facts = {key: header[key] for key in ("end", "scheme", "fingerprint")}
-        return stamp | facts | {"data": str(Layout.parse(header["layout"], str(path)))}
+        return stamp | facts | {"data": str(parse_layout(header["layout"], str(path)))}
     scheme = load_scheme(path)
     cost = scheme.cost(scheme.rates[-1])
     return stamp | (
@@ -65,6 +66,7 @@ def describe_file(path: Path) -> dict[str, Any]:
             "scale": scheme.layout.scale,
             "leaves out": scheme.up_to,
             "training channels": len(scheme.trained_on),
+            **(scheme.link.model_dump(exclude={"bits"}) if hasattr(scheme, "link") else {}),
             **scheme.settings.model_dump(mode="json", exclude={"bits"}),
             **(
                 scheme.structure.model_dump(mode="json", exclude={"bits"})
@@ -102,18 +104,18 @@ def _describe_json(path: Path) -> dict[str, Any]:
     if stamp["format"] == EXPORT.name:
         facts = EXPORT.open(stamped, path)
         shown = {key: facts[key] for key in ("scheme", "model", "bits", "snr_db")}
-        return stamp | shown | {"data": str(Layout.parse(facts["layout"], str(path)))}
+        return stamp | shown | {"data": str(parse_layout(facts["layout"], str(path)))}
     results = Results.load(path)
     counts = {"points": len(results.points), "failed jobs": len(results.failures)}
     about = {"title": results.title, "data": str(results.layout), "answer": answer(results)}
     return stamp | about | counts | {"warnings": results.warnings or None} | results.environment
 
 
-def describe_channels(channels: Channels) -> dict[str, Any]:
+def describe_channels(channels: Channels | Links) -> dict[str, Any]:
     profiles = Profiles.of(channels)
     low, high = profiles.gains_db.quantile(torch.tensor([0.05, 0.95], dtype=torch.float64)).tolist()
     return {
-        "channels": len(channels),
+        type(channels).__name__.lower(): len(channels),
         **channels.layout.model_dump(mode="json"),
         "nulls": list(channels.layout.nulls) or None,
         "warnings": list(channels.warnings) or None,

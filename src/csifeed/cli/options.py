@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 if TYPE_CHECKING:
-    from csifeed.channels.dataset import Channels
     from csifeed.channels.readers.loading import HasLayout
 
 Force = Annotated[bool, Parameter(help="Replace existing output.")]
@@ -62,6 +61,10 @@ class Reading:
         The carrier, for the record.
     spacing_hz: float
         The distance between subcarriers.
+    links: bool
+        Keep the receivers and the time axis: read links. --subband then keeps the subcarriers.
+    period_ms: float
+        The time between the slots of links.
     """
 
     variable: str | None = None
@@ -82,21 +85,27 @@ class Reading:
     normalize: Literal["dataset", "sample"] | None = None
     carrier_hz: float | None = None
     spacing_hz: float | None = None
+    links: bool = False
+    period_ms: float | None = None
 
 
 def read_channels(
-    path: Path, reading: Reading | None, model: "HasLayout | None" = None
-) -> "Channels":
-    """The channels at `path`; for a command that has a `model`, on that model's scale."""
+    path: Path, reading: Reading | None, model: "HasLayout | None" = None, links: bool = False
+) -> Any:
+    """The channels or links at `path`; for a command with a `model`, on its scale."""
     import csifeed as cf
-    from csifeed.channels.file import is_channel_file
+    from csifeed.channels.file import is_channel_file, is_link_file
+    from csifeed.channels.layout import LinkLayout
     from csifeed.channels.simulation.presets import PRESETS
 
     options = asdict(reading or Reading())
     like = options.pop("like")
     if like is not None and like not in PRESETS and Path(like).is_file():
-        like = cf.load_channels(like) if is_channel_file(like) else cf.load_scheme(like)
-    channels = cf.load_channels(path, like=like or model, **options)
+        like = read_channels(Path(like), None) if is_channel_file(like) else cf.load_scheme(like)
+    links |= options.pop("links") or options["period_ms"] is not None
+    links |= isinstance(getattr(like or model, "layout", None), LinkLayout)
+    load = cf.load_links if links or (path.is_file() and is_link_file(path)) else cf.load_channels
+    channels = load(path, like=like or model, **options)
     return channels if model is None else channels.scaled_like(model.layout)
 
 

@@ -56,6 +56,8 @@ def evaluate(
     declared_bits: int | None = None,
     perfect_observation: bool = False,
     allow_trained: bool = False,
+    loss: Annotated[list[float] | None, Several] = None,
+    warm_up: int = 5,
     groups: int = 500,
     seed: int = 0,
     out: Path | None = None,
@@ -89,6 +91,10 @@ def evaluate(
         Keep the noise on the link, but not on the pilots.
     allow_trained: bool
         Score channels that a model was trained on.
+    loss: list[float]
+        For links, the share of the reports that are lost.
+    warm_up: int
+        For links, so many first reports are not scored.
     groups: int
         The least number of user groups.
     seed: int
@@ -124,6 +130,8 @@ def evaluate(
         groups=groups,
         perfect_observation=perfect_observation,
         allow_trained=allow_trained,
+        loss=loss,
+        warm_up=warm_up,
     )
     _show(results, None if out is None else results.save(out, force), as_json)
 
@@ -175,7 +183,9 @@ def run(
 
 
 def reproduce(
-    name: Literal["vqvae", "scenet", "two-path", "nr", "wideband", "pilots", "measured"],
+    name: Literal[
+        "vqvae", "scenet", "two-path", "nr", "wideband", "pilots", "measured", "layers", "time"
+    ],
     /,
     *,
     out: Path = Path("results"),
@@ -234,13 +244,18 @@ def reproduce(
 def _show(results: "Results", page: Path | None, as_json: bool) -> None:
     from csifeed.studies.reporting.answer import answer
     from csifeed.studies.reporting.table_formats import as_text
-    from csifeed.studies.reporting.tables import main_table, savings_table, target_table
+    from csifeed.studies.reporting.tables import (
+        layer_table,
+        main_table,
+        savings_table,
+        target_table,
+    )
 
     if as_json:
         print(results.to_json(indent=None))
         return
     print(as_text(main_table(results, brief=True)))
-    for table in (savings_table(results), target_table(results)):
+    for table in (layer_table(results), savings_table(results), target_table(results)):
         if table.rows:
             print(f"\n{table.title}\n{as_text(table)}")
     print(f"\n{answer(results)}")

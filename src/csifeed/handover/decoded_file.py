@@ -1,16 +1,23 @@
 """Decoding a report file into an array in the terms of the user's own file."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from csifeed.channels.dataset import Channels
-from csifeed.channels.file_form import FileForm
+from csifeed.channels.file_form import FileForm, with_zero_rows
 from csifeed.channels.identity import same_sketch, sketch
+from csifeed.channels.links import Links
+from csifeed.channels.sets import ChannelSet
 from csifeed.errors import CsifeedError
 from csifeed.handover.report_file import ReportFile
+from csifeed.links.feedback import Feedback
 from csifeed.metrics import sgcs
+from csifeed.models.factory import Trained
 from csifeed.schemes.base import Scheme
 from csifeed.storage.arrays import write_array
 from csifeed.tensors import rows_per_batch
@@ -46,13 +53,41 @@ def write_decoded(
     return shape, origin is not None or scale is not None
 
 
-def _check_origin(scheme: Scheme, file: ReportFile, origin: Channels) -> None:
+def write_decoded_links(
+    feedback: Feedback, file: ReportFile, origin: Links | None, out: Path, force: bool
+) -> tuple[tuple[int, ...], bool]:
+    """As `write_decoded`, on the belief's axes and in the file's antenna order and conjugation."""
+    if origin is not None:
+        _check_origin(feedback, file, origin)
+    layout, channel = feedback.link.row_layout(feedback.layout), feedback.link.target == "channel"
+    conventions = file.source.form.conventions if file.source else {}
+    links = len(file) + len(file.left_out)
+    shape = (links, file.packed.shape[1], feedback.link.rows(feedback.layout), *layout.shape)
+
+    def means() -> Iterator[Tensor]:
+        for rows in torch.arange(len(file)).split(rows_per_batch(math.prod(shape[1:]), 2**23)):
+            mean = feedback.decode(file.reports(rows), file.snr_db).mean.cpu()
+            if origin is not None and channel:
+                mean /= origin.factors[rows].float().view(-1, 1, 1, 1, 1)
+            yield mean
+
+    def stored(mean: Tensor) -> np.ndarray:
+        form = FileForm.ours(mean.shape[:3].numel(), layout.array, layout.subcarriers)
+        return form.replace(**conventions).stored(mean.flatten(0, 2)).reshape(mean.shape)
+
+    write_array(out, shape, map(stored, with_zero_rows(means(), file.left_out, links)), force)
+    return shape, origin is not None and channel
+
+
+def _check_origin(scheme: Trained, file: ReportFile, origin: ChannelSet) -> None:
     if len(origin) != len(file):
         raise CsifeedError(f"{origin.name} has {len(origin)} channels for {len(file)} reports")
-    if file.source is None:
+    if file.source is not None:
+        same = same_sketch(file.source.sketch, sketch(origin))
+    elif isinstance(scheme, Scheme) and isinstance(origin, Channels):
         same = _resembles(scheme, file, origin[:COMPARED_ROWS])
     else:
-        same = same_sketch(file.source.sketch, sketch(origin))
+        raise CsifeedError("the report file does not name its links; make it with channels=")
     if not same:
         raise CsifeedError(
             f"{origin.name} does not hold the channels that were encoded, or is read with other "

@@ -6,34 +6,37 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from torch import Tensor
 
 from csifeed.arguments import checked
 from csifeed.channels.dataset import Channels
+from csifeed.channels.links import Links
 from csifeed.errors import CsifeedError
 from csifeed.handover.onnx_halves import onnx_halves
+from csifeed.models.factory import Trained
 from csifeed.schemes.base import Scheme
 from csifeed.schemes.networks.neural import NeuralScheme
 from csifeed.storage.arrays import write_named
 from csifeed.storage.atomic import PathLike, atomic, check_writable
 from csifeed.storage.formats import EXPORT
 from csifeed.storage.memory import check_fits
-from csifeed.tensors import seeded
+from csifeed.tensors import complex_normal, seeded
 
 # Not "model.safetensors", which may be the user's own file in the same folder.
 REFERENCE = "reference.safetensors"
 MOST_VECTORS = 100_000
 
 
-def file_names(scheme: Scheme, format: str) -> list[str]:
+def file_names(scheme: Trained, format: str) -> list[str]:
     halves = ["terminal.onnx", "station.onnx"] if isinstance(scheme, NeuralScheme) else []
     return [f"vectors.{format}", "export.json", *halves, REFERENCE]
 
 
 @checked
 def export(
-    scheme: Scheme,
+    scheme: Trained,
     out: PathLike,
-    channels: Channels | None = None,
+    channels: Channels | Links | None = None,
     bits: int | None = None,
     snr_db: float | None = None,
     vectors: int = 16,
@@ -44,7 +47,7 @@ def export(
 
     Args:
         channels: The test vectors come from the first of these or, without any, from channels that
-            the model decodes from random reports.
+            the model decodes from random reports. For links they then come from white noise.
         bits: The report length, if the model serves several.
         snr_db: That of the vectors' observations. By default there is no noise.
         vectors: How many test vectors.
@@ -64,23 +67,20 @@ def export(
     if scheme.layout.kind == "eigenvector":
         snr_db = None
     paths = [check_writable(out / name, force) for name in file_names(scheme, format)]
-    if channels is None:
-        h = scheme.decode(torch.rand(vectors, bits, generator=seeded(0)) < 0.5).mean
-    else:
-        h = scheme.on_scale(channels)[:vectors].h
-    observation = scheme.observe(h, snr_db, check_level=False)
-    report = scheme.encode(observation, bits, snr_db, check_level=False)
-    arrays = {"h": h, "observation": observation, **scheme.fields(report), "bits": report.byte()}
-    arrays["mean"] = scheme.decode(report, snr_db).mean
-    if scheme.pilot_matrix is not None:
-        arrays["pilots"] = scheme.pilot_matrix
+    arrays = _vectors(scheme, channels, vectors, bits, snr_db)
     facts: dict[str, Any] = {"scheme": scheme.name, "model": scheme.fingerprint, "bits": bits}
-    facts |= {"snr_db": snr_db, "up_to": scheme.up_to, "pilot_spacing": scheme.pilot_spacing}
-    facts |= {key: scheme.file_header()[key] for key in ("layout", "settings", "structure")}
+    spacing = getattr(scheme, "pilot_spacing", 1)
+    facts |= {"snr_db": snr_db, "up_to": scheme.up_to, "pilot_spacing": spacing}
+    header = scheme.file_header()
+    facts |= {
+        key: header[key] for key in ("layout", "link", "settings", "structure") if key in header
+    }
     graphs = []
     if isinstance(scheme, NeuralScheme):
         facts["symbol_bits"] = scheme.widths(bits)
-        graphs = onnx_halves(scheme, bits, torch.view_as_real(observation), arrays["symbols"])
+        graphs = onnx_halves(
+            scheme, bits, torch.view_as_real(arrays["observation"]), arrays["symbols"]
+        )
     # Nothing moves into place until all is written.
     with ExitStack() as stack:
         vector_file, *others, model = (stack.enter_context(atomic(path, force)) for path in paths)
@@ -90,3 +90,22 @@ def export(
             file.write_bytes(content)
         scheme.save(model)
     return paths
+
+
+def _vectors(
+    scheme: Trained, channels: Any, count: int, bits: int, snr_db: float | None
+) -> dict[str, Tensor]:
+    if channels is not None:
+        h = scheme.on_scale(channels)[:count].h
+    elif isinstance(scheme, Scheme):
+        h = scheme.decode(torch.rand(count, bits, generator=seeded(0)) < 0.5).mean
+    else:
+        h = complex_normal((count, *scheme.layout.shape), seeded(0))
+    observation = scheme.observe(h, snr_db, check_level=False)
+    report = scheme.encode(observation, bits, snr_db, check_level=False)
+    fields = scheme.fields(report) if isinstance(scheme, Scheme) else {}
+    arrays = {"h": h, "observation": observation, **fields, "bits": report.byte()}
+    arrays["mean"] = scheme.decode(report, snr_db).mean
+    if isinstance(scheme, Scheme) and scheme.pilot_matrix is not None:
+        arrays["pilots"] = scheme.pilot_matrix
+    return arrays

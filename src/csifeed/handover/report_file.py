@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from csifeed.arguments import checked
-from csifeed.channels.dataset import Channels
 from csifeed.channels.file_form import FileForm
 from csifeed.channels.identity import sketch
+from csifeed.channels.sets import ChannelSet
 from csifeed.errors import CsifeedError, Record
-from csifeed.schemes.base import Scheme
+from csifeed.models.factory import Trained
 from csifeed.storage.atomic import PathLike
 from csifeed.storage.formats import REPORTS
 from csifeed.storage.tensor_file import read_tensors, write_tensors
@@ -28,7 +28,7 @@ class EncodedSet(Record):
     sketch: tuple[float, ...]  # by which the set is recognised
 
     @classmethod
-    def of(cls, channels: Channels) -> Self:
+    def of(cls, channels: ChannelSet) -> Self:
         scale = channels.factors[0].item()
         alike = bool((channels.factors == scale).all()) and channels.normalize == "dataset"
         return cls(
@@ -47,7 +47,7 @@ class ReportFile:
         torch.Size([100, 64])
     """
 
-    packed: Tensor  # uint8 [sample, byte]; a report starts at its row's most significant bit
+    packed: Tensor  # uint8 [sample, byte] or [link, slot, byte], most significant bit first
     bits: int
     snr_db: float | None
     scheme: str
@@ -60,10 +60,10 @@ class ReportFile:
     @checked
     def of(
         cls,
-        scheme: Scheme,
+        scheme: Trained,
         batches: Iterable[TensorLike],
         snr_db: float | None = None,
-        channels: Channels | None = None,
+        channels: ChannelSet | None = None,
     ) -> Self:
         """From batches `[sample, bits]`, as `scheme.encode` gives them.
 
@@ -72,16 +72,19 @@ class ReportFile:
         if not isinstance(batches, Iterable):
             raise CsifeedError("a report file is made from a list of batches of reports")
         # One growing buffer: small arrays kept between large batches would fragment the heap.
-        packed, lengths = bytearray(), set()
+        packed, lengths, slots = bytearray(), set(), set()
         for batch in map(as_tensor, batches):
             lengths.add(scheme.check_reports(batch))
+            slots.add(batch.shape[1:-1])
             if len(lengths) > 1:
                 raise CsifeedError(f"a file holds reports of one length, not of {sorted(lengths)}")
-            packed += np.packbits(batch.bool().cpu().numpy(), axis=1).tobytes()
+            if len(slots) > 1:
+                raise CsifeedError("the links of one file have the same number of slots")
+            packed += np.packbits(batch.bool().cpu().numpy(), axis=-1).tobytes()
         if not packed:
             raise CsifeedError("there are no reports")
         bits = lengths.pop()
-        rows = torch.frombuffer(packed, dtype=torch.uint8).view(-1, -(-bits // 8))
+        rows = torch.frombuffer(packed, dtype=torch.uint8).view(-1, *slots.pop(), -(-bits // 8))
         if scheme.layout.kind == "eigenvector":
             snr_db = None
         facts = rows, bits, snr_db, scheme.name, scheme.fingerprint
@@ -93,7 +96,7 @@ class ReportFile:
 
     @classmethod
     @checked
-    def load(cls, path: PathLike, scheme: Scheme | None = None) -> Self:
+    def load(cls, path: PathLike, scheme: Trained | None = None) -> Self:
         """Read a file and, given a scheme, refuse reports that another model made."""
         header, tensors = read_tensors(path, REPORTS)
         if header.get("source"):
@@ -117,7 +120,7 @@ class ReportFile:
         )
 
     def reports(self, rows: slice | Tensor = slice(None)) -> Tensor:
-        """The reports at `rows`, as bool `[sample, bits]`."""
+        """The reports at `rows`, as bool `[sample, bits]` or `[link, slot, bits]`."""
         bits = np.unpackbits(self.packed[rows].numpy(), axis=-1, count=self.bits)
         return torch.from_numpy(bits).bool()
 

@@ -13,6 +13,7 @@ from csifeed.channels.links import Links
 from csifeed.errors import CsifeedError
 from csifeed.estimation.pilots import add_noise, noise_variance
 from csifeed.links.accuracy import Accuracy
+from csifeed.links.belief import LinkBelief
 from csifeed.links.coder import RowCoder
 from csifeed.links.rows import estimated, rows_of
 from csifeed.links.settings import LinkSettings
@@ -78,17 +79,25 @@ class Feedback(Model):
 
     @torch.no_grad()
     @checked
-    def observe(self, h: TensorLike | Links, snr_db: float | None = None, seed: int = 0) -> Tensor:
+    def observe(
+        self,
+        h: TensorLike | Links,
+        snr_db: float | None = None,
+        seed: int = 0,
+        *,
+        check_level: bool = True,
+    ) -> Tensor:
         """y = h + n, `[link, slot, receiver, antenna, subcarrier]`, before any SVD.
 
         Args:
             h: Links, or their channels at mean power 1. Without a slot axis they have one slot.
             snr_db: n has variance 10^(-snr_db/10) per entry. None adds no noise.
             seed: Decides the noise.
+            check_level: With noise, refuse channels far from mean power 1.
         """
         y = self.on_scale(h).h if isinstance(h, Links) else as_complex(h)
         y = self._checked(y[:, None] if y.ndim == 4 else y, 2, snr_db)
-        if snr_db is not None and not isinstance(h, Links):
+        if check_level and snr_db is not None and not isinstance(h, Links):
             self.training_data.check_array(y, LEVEL_TOLERANCE_DB)
         return self._without_nulls(self._noisy(y.to(self.device, torch.complex64), snr_db, seed))
 
@@ -131,7 +140,7 @@ class Feedback(Model):
     @checked
     def decode(
         self, report: TensorLike, snr_db: float | None = None, received: TensorLike | None = None
-    ) -> Belief:
+    ) -> LinkBelief:
         """The base station's belief after each slot, about the channel `horizon` periods later.
 
         Its mean is `[link, slot, layer, antenna, subband]`, or for `target="channel"` has the shape
@@ -149,8 +158,9 @@ class Feedback(Model):
                 step = self._decode_step(report[links, slot], state, snr_db, arrived[links, slot])
                 mean[links, slot], covariance, state = step
                 slots.append(covariance)
-            covariances.append(_stacked(slots))
-        return Belief(mean, joined_covariance(covariances) if covariances else None, self.up_to)
+            covariances.append(slots)
+        by_slot = [joined_covariance(batches) for batches in zip(*covariances, strict=True)]
+        return LinkBelief(mean, by_slot, self.up_to)
 
     @torch.no_grad()
     @checked
@@ -327,7 +337,3 @@ class Feedback(Model):
     def _without_nulls(self, y: Tensor) -> Tensor:
         nulls = self.layout.nulls
         return y.index_fill(-1, torch.tensor(nulls, device=y.device), 0) if nulls else y
-
-
-def _stacked(slots: list[Covariance]) -> Covariance:
-    return lambda subcarrier: torch.stack([slot(subcarrier) for slot in slots], 1)

@@ -3,69 +3,31 @@
 import tempfile
 from pathlib import Path
 
-import torch
-from torch import Tensor
-
 from csifeed.arguments import checked
-from csifeed.belief import Belief
 from csifeed.channels.dataset import Channels
-from csifeed.models.factory import load_scheme
+from csifeed.channels.links import Links
+from csifeed.links.contract import check_feedback
+from csifeed.models.factory import Trained, load_scheme
 from csifeed.schemes.base import Scheme
-from csifeed.tensors import seeded, trace
-
-SNR_DB = 15.0
+from csifeed.schemes.contract import check_scheme
 
 
 @checked
-def check_contract(scheme: Scheme, test: Channels) -> None:
+def check_contract(scheme: Trained, test: Channels | Links) -> None:
     """Raise AssertionError unless the scheme keeps the rules of docs/conventions.md on `test`.
 
     Reports must have their length, depend on the channel, decode alike alone, in a batch and after
-    saving, and give a sound belief for any bits.
+    saving, and give a sound belief for any bits. On links they must also be causal, survive lost
+    reports, and go on alike from a saved state.
 
     Example:
         >>> cf.check_contract(scheme, test)
     """
-    observation = scheme.observe(test[:12], SNR_DB)
+    test.scaled_like(scheme.layout)
     with tempfile.TemporaryDirectory() as folder:
         scheme.save(Path(folder) / "model")
         loaded = load_scheme(Path(folder) / "model", scheme.device)
-    for bits in {scheme.rates[0], scheme.rates[-1]}:
-        report = scheme.encode(observation, bits, SNR_DB)
-        assert report.dtype == torch.bool and report.shape == (len(observation), bits), "length"
-        if bits == scheme.rates[-1]:
-            assert len(report.unique(dim=0)) > 1, "reports must depend on the channel"
-        belief = scheme.decode(report, SNR_DB)
-        assert belief.mean.shape == (len(report), *test.layout.shape), "the data's own grid"
-        _check_sound(belief)
-        if bits == scheme.rates[-1]:
-            different = len(torch.view_as_real(belief.mean).flatten(1).unique(dim=0)) > 1
-            assert different, "the belief must depend on the report"
-
-        alone = [scheme.encode(row[None], bits, SNR_DB) for row in observation]
-        # Rounding may tip a value over a threshold, and always shows in a float's last bits.
-        _check_close(scheme.decode(torch.cat(alone), SNR_DB).mean, belief.mean, "encoding alone", 1)
-        for row in (0, len(report) - 1):
-            single = scheme.decode(report[row : row + 1], SNR_DB)
-            _check_close(single.mean, belief.mean[row : row + 1], "decoding alone")
-            _check_close(single.covariance(), belief.covariance()[row : row + 1], "decoding alone")
-        assert loaded.encode(observation, bits, SNR_DB).equal(report), "encoding after loading"
-        _check_close(loaded.decode(report, SNR_DB).covariance(), belief.covariance(), "loading")
-
-        extremes = torch.cat([gain * observation[:2] for gain in (0, 1e-2, 1e2)])
-        _check_sound(scheme.decode(scheme.encode(extremes, bits, check_level=False)))
-        noise = torch.rand(64, bits, generator=seeded(bits)) < torch.linspace(0, 1, 64)[:, None]
-        _check_sound(scheme.decode(noise))
-
-
-def _check_sound(belief: Belief) -> None:
-    covariance = belief.covariance(-1)
-    assert belief.mean.isfinite().all() and covariance.isfinite().all(), "finite values"
-    size = trace(covariance) + belief.mean[..., -1].abs().square().sum(1)
-    assert ((covariance - covariance.mH).abs().amax((1, 2)) <= 1e-4 * size).all(), "Hermitian"
-    assert (torch.linalg.eigvalsh(covariance)[:, 0] >= -1e-4 * size).all(), "positive covariance"
-
-
-def _check_close(found: Tensor, expected: Tensor, what: str, exceptions: int = 0) -> None:
-    errors, sizes = ((x.flatten(1).abs().amax(1)) for x in (found - expected, expected))
-    assert (~(errors <= 1e-3 * sizes)).sum() <= exceptions, f"{what} changes the belief"
+    if isinstance(scheme, Scheme) and isinstance(test, Channels):
+        check_scheme(scheme, loaded, test)
+    elif not isinstance(scheme, Scheme) and isinstance(test, Links):
+        check_feedback(scheme, loaded, test)

@@ -5,10 +5,20 @@ the total power is 1, and the SNR is `1 / noise_variance`. A covariance is `E[e 
 `e = h - mean`, as `[..., user, antenna, antenna]`.
 """
 
+from csifeed.precoding.layers import layered
 from csifeed.precoding.linear import mrt, rzf, zf
 from csifeed.precoding.registry import register
 from csifeed.precoding.statistical import statistical_wmmse
 from csifeed.precoding.stochastic import stochastic_wmmse
 from csifeed.precoding.weighted_mmse import wmmse
 
-__all__ = ["mrt", "register", "rzf", "statistical_wmmse", "stochastic_wmmse", "wmmse", "zf"]
+__all__ = [
+    "layered",
+    "mrt",
+    "register",
+    "rzf",
+    "statistical_wmmse",
+    "stochastic_wmmse",
+    "wmmse",
+    "zf",
+]

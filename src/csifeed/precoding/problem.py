@@ -1,13 +1,24 @@
 """A precoder's arguments, checked and brought to one batch axis and unit scale."""
 
 from collections.abc import Callable
+from functools import partial
 from numbers import Integral, Real
 
 import torch
 from torch import Tensor
 
 from csifeed.errors import CsifeedError
-from csifeed.tensors import TensorLike, as_complex, as_noise, energy, rows_per_batch, trace, unit
+from csifeed.tensors import (
+    TINY,
+    TensorLike,
+    as_complex,
+    as_noise,
+    as_weights,
+    energy,
+    rows_per_batch,
+    trace,
+    unit,
+)
 
 Noise = float | TensorLike
 
@@ -25,8 +36,9 @@ def solve_in_batches(
     h: TensorLike,
     noise_variance: Noise,
     covariance: TensorLike | None = None,
+    weights: TensorLike | None = None,
 ) -> Tensor:
-    """Run `solver(h, noise[, covariance])` on cache-sized batches, and scale to power 1.
+    """Run `solver(h, noise[, covariance][, weights=])` on small batches, and scale to power 1.
 
     The solver sees `[batch, user, antenna]` channels whose users' energies sum to 1, and the
     noise `[batch]` scaled alike, so that its own constants hold for data of any magnitude.
@@ -53,7 +65,13 @@ def solve_in_batches(
         entries *= antennas
     size = rows_per_batch(entries, 2**21 if h.is_cpu else 2**27)
     batches = zip(*(tensor.split(size) for tensor in inputs), strict=True)
-    v = torch.cat([unit(solver(*_rescaled(*batch)), (-2, -1)).to(h.dtype) for batch in batches])
+    solvers = [solver] * -(-len(inputs[0]) // size)
+    if weights is not None:
+        shares = as_weights(weights, h.shape[:-1]).to(h.real).reshape(-1, users)
+        shares = shares / shares.amax(1, keepdim=True).clamp_min(TINY)
+        solvers = [partial(solver, weights=part) for part in shares.split(size)]
+    found = (solve(*_rescaled(*batch)) for solve, batch in zip(solvers, batches, strict=True))
+    v = torch.cat([unit(part, (-2, -1)).to(h.dtype) for part in found])
     return v.reshape(*leading, antennas, users)
 
 

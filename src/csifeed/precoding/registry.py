@@ -26,6 +26,7 @@ class Precoder:
     function: Callable
     robust: bool
     seeded: bool
+    weighted: bool
 
     @classmethod
     def of(cls, function: Callable, name: str | None = None) -> Self:
@@ -44,14 +45,23 @@ class Precoder:
                 f"the precoder {name} must take (h, noise_variance) or (mean, covariance, "
                 "noise_variance)"
             ) from error
-        return cls(str(name), function, robust, "seed" in parameters)
+        return cls(str(name), function, robust, "seed" in parameters, "weights" in parameters)
 
     def __call__(
-        self, mean: Tensor, covariance: Callable[[], Tensor], noise_variance: float, seed: int
+        self,
+        mean: Tensor,
+        covariance: Callable[[], Tensor],
+        noise_variance: float,
+        seed: int,
+        weights: Tensor | None = None,
     ) -> Tensor:
         """`[group, antenna, user]` for means `[group, user, antenna]`, within the power limit."""
         belief = (mean, covariance()) if self.robust else (mean,)
-        options = {"seed": seed} if self.seeded else {}
+        options: dict[str, object] = {"seed": seed} if self.seeded else {}
+        if weights is not None:
+            if not self.weighted:
+                raise CsifeedError(f"the precoder {self.name} takes no weights")
+            options["weights"] = weights
         v = as_complex(self.function(*belief, noise_variance, **options)).detach().to(mean)
         if v.shape != mean.mT.shape:
             raise CsifeedError(

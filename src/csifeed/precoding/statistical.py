@@ -24,6 +24,7 @@ def statistical_wmmse(
     noise_variance: Noise,
     iterations: int = ITERATIONS,
     tolerance: float = TOLERANCE,
+    weights: TensorLike | None = None,
 ) -> Tensor:
     """Maximise sum_j log(1 + E[signal_j] / E[interference_j + noise]).
 
@@ -37,6 +38,7 @@ def statistical_wmmse(
         mean: The users' expected channels `[..., user, antenna]`.
         covariance: E[e e^H] of their errors, `[..., user, antenna, antenna]`.
         noise_variance: One value, or one for each leading index.
+        weights: `[..., user]`, for a weighted sum of the rates. They multiply 1/I_j and 1/T_j.
 
     Returns:
         Precoders `[..., antenna, user]` of total power 1.
@@ -48,7 +50,7 @@ def statistical_wmmse(
     """
     check_iterations(iterations, tolerance)
     solver = partial(solve_statistical, iterations=iterations, tolerance=tolerance)
-    return solve_in_batches(solver, mean, noise_variance, covariance)
+    return solve_in_batches(solver, mean, noise_variance, covariance, weights)
 
 
 def second_moments(mean: Tensor, covariance: Tensor) -> Tensor:
@@ -67,35 +69,38 @@ def solve_statistical(
     covariance: Tensor,
     iterations: int = ITERATIONS,
     tolerance: float = TOLERANCE,
+    weights: Tensor | None = None,
 ) -> Tensor:
     """`statistical_wmmse` on one scaled batch."""
     if iterations > FIRST_STEPS and noise.min() < LEAST_SINGLE_PRECISION_NOISE:
         mean, covariance = mean.to(torch.complex128), covariance.to(torch.complex128)
         noise = noise.double()
     moments = second_moments(mean, covariance)
+    weights = noise.new_ones(mean.shape[:2]) if weights is None else weights.to(noise)
     v = eigenbeams(moments.detach())
     for _ in range(min(iterations, FIRST_STEPS)):
-        v, _ = _step(v, moments, noise)
+        v, _ = _step(v, moments, noise, weights)
     if iterations <= FIRST_STEPS:
         return v.conj()
     # For a sure belief the steps are as slow as those of `wmmse`, which has better starts.
-    sure = unit(solve_wmmse(mean.detach(), noise.detach(), ITERATIONS, TOLERANCE / 2), (-2, -1))
+    sure = unit(
+        solve_wmmse(mean.detach(), noise.detach(), ITERATIONS, TOLERANCE / 2, weights), (-2, -1)
+    )
     sure = sure.conj().to(v.dtype)
     # A vague belief leaves so much interference that one user alone may do better than all.
     beams = unit(eigenbeams(moments.detach()), 1)
-    strongest = (
-        (beams.mT.conj()[:, :, None] @ moments.detach() @ beams.mT[..., None])
-        .real.flatten(1)
-        .argmax(1)
-    )
+    gains = (beams.mH[:, :, None] @ moments.detach() @ beams.mT[..., None]).real.flatten(1)
+    strongest = (weights * (gains / noise.detach()[:, None]).log1p()).argmax(1)
     alone = beams * torch.nn.functional.one_hot(strongest, beams.shape[2])[:, None]
     starts = torch.stack([v, sure, alone])
-    best = torch.stack([_step(start, moments, noise)[1] for start in starts]).argmax(0)
+    best = torch.stack([_step(start, moments, noise, weights)[1] for start in starts]).argmax(0)
     start = starts[best, torch.arange(len(best), device=best.device)]
-    return iterate(_step, start, (moments, noise), iterations - FIRST_STEPS, tolerance)[0].conj()
+    return iterate(_step, start, (moments, noise, weights), iterations - FIRST_STEPS, tolerance)[
+        0
+    ].conj()
 
 
-def _step(v: Tensor, moments: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+def _step(v: Tensor, moments: Tensor, noise: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """The next conjugate precoders, and the objective of the present ones."""
     batch, antennas, users = v.shape
     products = (moments.reshape(batch, -1, antennas) @ v).unflatten(1, (users, antennas))
@@ -103,14 +108,14 @@ def _step(v: Tensor, moments: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     signal = received.diagonal(dim1=-2, dim2=-1)
     own = torch.eye(users, dtype=torch.bool, device=v.device)
     disturbance = received.masked_fill(own, 0).sum(-1) + noise[:, None]
-    a = signal / (disturbance * (disturbance + signal))
+    a = weights * signal / (disturbance * (disturbance + signal))
     # Only the ratios of the a_j matter, because V is rescaled.
     a = a / a.sum(-1, keepdim=True).clamp_min(TINY)
     flat = torch.view_as_real(moments).reshape(batch, users, -1)
     system = torch.view_as_complex((a[:, None] @ flat).view(batch, antennas, antennas, 2))
     loading = noise.maximum(8 * torch.finfo(noise.dtype).eps * trace(system))
     system = system + loading[:, None, None] * identity_like(system)
-    relative = disturbance.amin(-1, keepdim=True) / disturbance
+    relative = weights * disturbance.amin(-1, keepdim=True) / disturbance
     targets = unit(products.diagonal(dim1=1, dim2=3) * relative[:, None], (-2, -1))
     following = torch.linalg.solve_ex(system / loading[:, None, None], targets).result
-    return unit(following, (-2, -1)), (signal / disturbance).log1p().sum(-1)
+    return unit(following, (-2, -1)), (weights * (signal / disturbance).log1p()).sum(-1)

@@ -122,6 +122,8 @@ class Scheme(Model):
 
     def on_scale(self, channels: Channels) -> Channels:
         """`channels` under this model's factor, if they suit its layout and its level."""
+        if not isinstance(channels, Channels):
+            raise CsifeedError(f"this {self.name} model is for channels; train one on links")
         channels = channels.scaled_like(self.layout)
         self.training_data.check_set(channels)
         return channels

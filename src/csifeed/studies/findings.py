@@ -3,7 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
-from csifeed.channels.layout import Layout
+from csifeed.channels.layout import Layout, LinkLayout
 from csifeed.errors import CsifeedError, Record, unknown
 from csifeed.schemes.model import Cost
 from csifeed.storage.formats import RESULTS
@@ -13,6 +13,7 @@ from csifeed.studies.intervals import Estimate
 PERFECT_CSI = "perfect CSI"
 WARNING = "Warning: "
 MOST_POINTS = 2000
+LISTED_LAYERS = 4
 
 
 class Metric(NamedTuple):
@@ -33,6 +34,8 @@ METRICS = {
     "truncated_nmse_db": Metric("Truncated NMSE", "dB", 2, -1),
     "truncation_floor_db": Metric("Truncation floor", "dB", 2, -1),
     "sgcs": Metric("SGCS", "0 to 1", 3, +1),
+    **{f"sgcs_{n}": Metric(f"Layer {n}", "SGCS", 3, +1) for n in range(1, LISTED_LAYERS + 1)},
+    "subspace_sgcs": Metric("Subspace", "SGCS", 3, +1),
     "cosine": Metric("Cosine similarity", "0 to 1", 3, +1),
 }
 
@@ -55,6 +58,11 @@ class Place(Record):
     snr_db: float | None = None
     users: int | None = None
     array: str | None = None
+    rank: int | None = None
+    speed_kmh: float | None = None
+    period_ms: float | None = None
+    delay: int | None = None
+    loss: float | None = None
     # The sweep's values that apply. A line that lacks an axis holds for all of that axis.
     sweep: dict[str, int | float | str] = {}
     cost: Cost | None = None
@@ -93,7 +101,7 @@ class Failure(Record):
 class Findings(Record):
     title: str
     description: str = ""
-    layout: Layout
+    layout: LinkLayout | Layout
     test_channels: int
     metric: str  # the one that leads the page
     points: list[Point]

@@ -6,6 +6,7 @@ from typing import Self
 
 from csifeed.arguments import checked
 from csifeed.channels.dataset import Channels
+from csifeed.channels.links import Links
 from csifeed.errors import CsifeedError
 from csifeed.storage.atomic import PathLike
 from csifeed.storage.formats import RESULTS
@@ -43,7 +44,9 @@ class Results(Findings):
         return cls.parse(RESULTS.open(stamped, path), str(path))
 
     @checked
-    def save(self, folder: PathLike, force: bool = False, data: Channels | None = None) -> Path:
+    def save(
+        self, folder: PathLike, force: bool = False, data: Channels | Links | None = None
+    ) -> Path:
         """Write JSON, CSV, LaTeX, PDF plots and the HTML page; return the page's path.
 
         With `data`, the page also pictures those channels.

@@ -10,7 +10,7 @@ from csifeed.coding.tables import Table
 from csifeed.schemes.mixtures.taps.alignment import beam_grid, beam_phases, beam_powers
 from csifeed.schemes.mixtures.taps.fit.radio import antenna_phases
 
-OVERSAMPLING = 4
+OVERSAMPLING = 8
 
 
 class SharedBeam(nn.Module):

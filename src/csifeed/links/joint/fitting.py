@@ -68,7 +68,7 @@ def fit_joint(
         return images.as_rows(x, layout)
 
     shares = sorted({max(SHORT_BITS, bits // count) for bits in lengths})
-    limits = replace(limits, beam_oversamplings=(0,), calibrated=1000)
+    limits = replace(limits, beam_oversamplings=(0,), calibrated=1000, patient=True)
     sets = turned(seen, rows.clone(), most), turned(unseen, held_back.clone(), HELD_BACK_ROWS)
     del rows
     common = fit_coder(*sets, layout.array, lambda h: h, shares, limits, run.part(0.6))

@@ -21,7 +21,7 @@ from csifeed.training.run import TrainingRun
 
 MOST_BITS_A_ROW = 512  # of a model for every length
 # Few subbands and weak later taps do not repay the bits of a finer grid.
-LAYER_DELAY_OVERSAMPLING = 4
+LAYER_DELAY_OVERSAMPLING = 2
 
 
 class LayerMixture(RowCoder):

@@ -50,7 +50,7 @@ def _leader(results: Findings) -> str:
     crowded = [point for point, count in zip(points, crowd, strict=True) if count == max(crowd)]
     crowded = [point for point in crowded if point.line == crowded[0].line]
     chosen = crowded[len(crowded) // 2]
-    unit = f" {metric.unit}" if "to" not in metric.unit else ""
+    unit = f" {metric.unit}" if "to" not in metric.unit and metric.unit != "SGCS" else ""
     best, *others = (
         f"{p.line}{'' if p.bits == chosen.budget else f' ({p.bits} bits)'} "
         f"reaches {p.metrics[name].text(metric.digits)}{unit}"

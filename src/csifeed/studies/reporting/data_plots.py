@@ -8,11 +8,12 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from csifeed.channels.dataset import Channels
+from csifeed.channels.links import Links
 from csifeed.channels.profiles import Profiles
 from csifeed.studies.reporting.plots import STYLE
 
 
-def profile_figure(channels: Channels) -> Figure:
+def profile_figure(channels: Channels | Links) -> Figure:
     """Beams, delays, gains and eigenvalues; then the two correlations of SCEnet's Fig. 1."""
     profiles = Profiles.of(channels)
     with matplotlib.rc_context(STYLE):

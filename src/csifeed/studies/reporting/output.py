@@ -9,6 +9,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from csifeed.channels.dataset import Channels
+from csifeed.channels.links import Links
 from csifeed.storage.atomic import atomic, check_writable
 from csifeed.studies.findings import METRICS, Findings
 from csifeed.studies.reporting.data_plots import profile_figure
@@ -27,7 +28,9 @@ def check_output(folder: Path, force: bool) -> None:
         check_writable(path, force)
 
 
-def write_results(results: Findings, folder: Path, force: bool, data: Channels | None) -> Path:
+def write_results(
+    results: Findings, folder: Path, force: bool, data: Channels | Links | None
+) -> Path:
     check_output(folder, force)
     plots = figures(results) | ({} if data is None else {"data": profile_figure(data)})
     texts = (

@@ -62,9 +62,8 @@ def _views(points: list[Point]) -> Iterator[tuple[str, dict[str, Any], list[Poin
         for combination in product(*others.values()):
             fixed = dict(zip(others, combination, strict=True))
             shown = [p for p in points if p.meets(fixed)]
-            if any(
-                len({getattr(p, axis) for p in line}) > 1 for line in _lines(shown, axis).values()
-            ):
+            lines = _lines(shown, axis).values()
+            if any(len({getattr(p, axis) for p in line}) > 1 for line in lines):
                 yield axis, fixed, shown
 
 

@@ -1,5 +1,6 @@
 """Results as tables of text cells."""
 
+import math
 from dataclasses import asdict, dataclass
 
 from csifeed.studies.axes import AXES
@@ -7,6 +8,8 @@ from csifeed.studies.findings import METRICS, Findings, Point
 from csifeed.studies.reporting.savings import savings
 from csifeed.studies.reporting.target import needs
 
+# The bits of one layer, as 3GPP studies class them.
+PAYLOAD_CLASSES = {"X": (0, 80), "Y": (100, 140), "Z": (230, math.inf)}
 COSTS = {
     "terminal_parameters": "Terminal parameters",
     "terminal_multiply_adds": "Terminal multiply-adds",
@@ -24,10 +27,14 @@ class Table:
 
 
 def main_table(results: Findings, brief: bool = False) -> Table:
-    """`brief` leaves out the cosine, to suit a terminal."""
+    """`brief` leaves out the cosine and single layers, to suit a terminal."""
     points = results.points
     metrics = [m for m in METRICS if any(m in p.metrics for p in points)]
-    metrics = [m for m in metrics if not (brief and m == "cosine" != results.metric)]
+    metrics = [
+        m
+        for m in metrics
+        if m == results.metric or not (brief and m.startswith(("cosine", "sgcs_")))
+    ]
     axes = _used_axes(points)
     rows = [
         [p.line, *_conditions(p, axes)]
@@ -64,6 +71,52 @@ def difference_table(results: Findings) -> Table:
         "Verdict",
     ]
     return Table("Paired differences", headings, rows, text_columns=2)
+
+
+def layer_table(results: Findings) -> Table:
+    """As in a 3GPP contribution: each layer's SGCS, and its gain over the baseline in percent."""
+    points = [p for p in results.points if "sgcs_1" in p.metrics]
+    names = [m for m in METRICS if m.startswith("sgcs") and any(m in p.metrics for p in points)]
+    axes = [axis for axis in _used_axes(points) if axis not in ("rank", "bits")]
+    paired = {p.baseline for p in points} - {None}
+    baseline = results.points[next(iter(paired)) or 0].label if paired else None
+    rows = []
+    for point in sorted(points, key=lambda p: (p.rank, *map(str, _conditions(p, axes)), p.bits)):
+        assert point.bits is not None and point.rank is not None
+        other = None if point.baseline is None else results.points[point.baseline]
+        cells = [_with_gain(point, other, name) if name in point.metrics else "" for name in names]
+        lengths = (
+            _payload_class(point.bits / point.rank),
+            str(point.bits),
+            str(other.bits if other else ""),
+        )
+        rows.append([point.line, str(point.rank), *_conditions(point, axes), *lengths, *cells])
+    headings = [
+        "Scheme",
+        "Rank",
+        *(AXES[axis].heading for axis in axes),
+        "Class",
+        "Bits",
+        "Against",
+    ]
+    titles = ["Mean" if name == "sgcs" else METRICS[name].title for name in names]
+    title = (
+        "SGCS by layer"
+        + f", and the gain over the best {baseline} of that length or less" * bool(paired)
+    )
+    return Table(title, headings + titles, rows)
+
+
+def _payload_class(bits_a_layer: float) -> str:
+    classes = (name for name, (low, high) in PAYLOAD_CLASSES.items() if low <= bits_a_layer <= high)
+    return next(classes, "-")
+
+
+def _with_gain(point: Point, baseline: Point | None, name: str) -> str:
+    text = f"{point.metrics[name].mean:.3f}"
+    if baseline is None or name not in point.differences or not baseline.metrics[name].mean:
+        return text
+    return f"{text} ({point.differences[name].mean / baseline.metrics[name].mean:+z.1%})"
 
 
 def savings_table(results: Findings) -> Table:
@@ -110,7 +163,7 @@ def cost_table(results: Findings) -> Table:
 
 
 def all_tables(results: Findings) -> list[Table]:
-    makers = (target_table, main_table, difference_table, savings_table, cost_table)
+    makers = (target_table, layer_table, main_table, difference_table, savings_table, cost_table)
     return [table for make in makers if (table := make(results)).rows]
 
 

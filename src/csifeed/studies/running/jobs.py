@@ -11,20 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from csifeed.array import Array
-from csifeed.channels.dataset import Channels
 from csifeed.errors import CsifeedError, unknown
-from csifeed.models.factory import load_scheme
+from csifeed.models.factory import Recipe, Trained, load_scheme
 from csifeed.precoding.registry import precoder_for
-from csifeed.schemes.base import Scheme, Settings
-from csifeed.schemes.factory import configure, fit_scheme
+from csifeed.schemes.base import Settings
 from csifeed.studies.axes import CONDITION_AXES, MODEL_AXES
 from csifeed.studies.findings import PERFECT_CSI, Failure, Place, check_points
 from csifeed.studies.running.cache import Cache, key_of
 from csifeed.studies.running.code_identity import code_of
 from csifeed.studies.running.data import StudyData
 from csifeed.studies.running.study_file import Entry, Link, Study, Sweep, Training
-from csifeed.studies.scoring.evaluation import describe, prepared, shown_lengths
-from csifeed.studies.scoring.score import Condition, Score, score
+from csifeed.studies.scoring.condition import Condition, Score
+from csifeed.studies.scoring.evaluation import describe, place_at, prepared, shown_lengths
+from csifeed.studies.scoring.score import score
 from csifeed.training.run import TrainingRun, usable_device
 
 log = logging.getLogger(__name__)
@@ -41,27 +40,39 @@ class Job:
     training: Training | None = None
     precoders: tuple[str | None, ...] = (None,)
     follows: tuple[str, ...] = ()  # which of "bits" and "pilots" come from the sweep
+    rank: int | None = None  # None on channels
+    delay: int | None = None  # if it is swept
 
     def __str__(self) -> str:
         settings = self.settings or {}
-        details = [f"{key} {settings[key]}" for key in MODEL_AXES if settings.get(key)]
+        details = [f"{key} {settings[key]}" for key in ("rank", *MODEL_AXES) if settings.get(key)]
         return f"{self.label} ({', '.join([*details, f'seed {self.seed}'])})"
 
 
 Outcome = list[tuple[Place, Score]] | Failure
 
 
-def plan(study: Study) -> list[Job]:
+def plan(study: Study, links: bool = False) -> list[Job]:
     """All jobs, with every scheme's name and settings checked."""
     sweep, jobs, points = study.sweep, [], 0
-    conditions = math.prod(len(_or_none(getattr(sweep, axis))) for axis in CONDITION_AXES)
-    for job in (job for entry in study.schemes for job in _entry_jobs(entry, study)):
+    conditions = math.prod(
+        len(_or_none(getattr(sweep, axis)))
+        for axis in CONDITION_AXES
+        if axis not in ("rank", "delay")
+    )
+    for job in (job for entry in study.schemes for job in _entry_jobs(entry, study, links)):
         lengths = _or_none((job.settings or {})["bits"])
         check_points(points := points + conditions * len(job.precoders) * len(lengths))
         jobs.append(job)
     _check_labels(jobs)
     if study.sweep.users:
-        jobs += [Job(PERFECT_CSI, seed, study.sweep, study.link) for seed in study.sweep.seeds]
+        ranks = dict.fromkeys(job.rank for job in jobs)
+        lossless = sweep.replace(loss=[])
+        jobs += [
+            Job(PERFECT_CSI, seed, lossless, study.link, rank=r)
+            for r in ranks
+            for seed in sweep.seeds
+        ]
     return jobs
 
 
@@ -79,7 +90,15 @@ def baseline_label(study: Study, jobs: list[Job]) -> str | None:
 def _check_labels(jobs: list[Job]) -> None:
     """Entries may share a label to form one curve, but not at the same length."""
     claims = Counter(
-        (job.label, job.seed, precoder, settings["pilots"], bits or str(settings))
+        (
+            job.label,
+            job.seed,
+            job.rank,
+            job.delay,
+            precoder,
+            settings["pilots"],
+            bits or str(settings),
+        )
         for job in jobs
         if (settings := job.settings)
         for precoder in job.precoders
@@ -90,7 +109,7 @@ def _check_labels(jobs: list[Job]) -> None:
             raise CsifeedError(f"two schemes share the label {label!r} at one report length")
 
 
-def _entry_jobs(entry: Entry, study: Study) -> Iterator[Job]:
+def _entry_jobs(entry: Entry, study: Study, links: bool) -> Iterator[Job]:
     has_budget = entry.minutes is not None or entry.steps is not None
     training = Training(minutes=entry.minutes, steps=entry.steps) if has_budget else study.training
     for values in product(*entry.vary.values()):
@@ -99,18 +118,29 @@ def _entry_jobs(entry: Entry, study: Study) -> Iterator[Job]:
         axes = {key: value for key, value in variant.items() if key in MODEL_AXES}
         own_axes = Entry.parse({"bits": entry.bits, "pilots": entry.pilots, **axes}, "vary")
         varied = entry.replace(bits=own_axes.bits, pilots=own_axes.pilots)
-        yield from _variant_jobs(varied, variant, study, training)
+        given = {**(entry.model_extra or {}), **variant}
+        ranks = [None] if not links else given.get("rank", study.sweep.rank or 1)
+        delays = [None] if "horizon" in given else _or_none(study.sweep.delay)
+        for rank, delay in product(ranks if isinstance(ranks, list) else [ranks], delays):
+            yield from _variant_jobs(varied, variant, study, training, rank, delay)
 
 
 def _variant_jobs(
-    entry: Entry, variant: dict[str, Any], study: Study, training: Training
+    entry: Entry,
+    variant: dict[str, Any],
+    study: Study,
+    training: Training,
+    rank: int | None,
+    delay: int | None,
 ) -> Iterator[Job]:
     sweep = study.sweep
     own = {**(entry.model_extra or {}), **variant}
-    own = {key: value for key, value in own.items() if key not in MODEL_AXES}
+    own = {key: value for key, value in own.items() if key not in (*MODEL_AXES, "rank")}
+    link = {} if rank is None else {"rank": rank, "horizon": own.get("horizon", delay)}
     counts = [None if n == "all" else n for n in ([entry.pilots] if entry.pilots else sweep.pilots)]
     for pilots in _or_none(counts):
-        family, parsed = configure(entry.name, {**own, "pilots": pilots})
+        recipe = Recipe.of(entry.name, {**own, **link, "pilots": pilots}, bool(link))
+        family, parsed = recipe.family, recipe.settings
         swept = {
             "bits": sweep.bits and not entry.bits and not parsed.fix_length,
             "pilots": pilots and not entry.pilots,
@@ -124,10 +154,12 @@ def _variant_jobs(
                 sweep=sweep,
                 link=study.link,
                 scheme=family.name,
-                settings={**own, "pilots": pilots, "bits": bits or None},
+                settings={**own, **link, "pilots": pilots, "bits": bits or None},
                 training=training,
                 precoders=tuple(entry.precoders) or (None,),
                 follows=tuple(axis for axis, follows in swept.items() if follows),
+                rank=rank,
+                delay=delay,
             )
 
 
@@ -163,17 +195,19 @@ def run_job(job: Job, data: StudyData, cache: Cache, device: str) -> Outcome:
         return Failure(job=str(job), message=" ".join(cause.split()))
 
 
-def _model(job: Job, data: StudyData, cache: Cache, device: str) -> tuple[Scheme | None, str]:
+def _model(job: Job, data: StudyData, cache: Cache, device: str) -> tuple[Trained | None, str]:
     if job.scheme is None or job.settings is None or job.training is None:
         return None, PERFECT_CSI
     training, validation, _ = data.open()
-    family, settings = configure(job.scheme, job.settings)
+    recipe = Recipe.of(job.scheme, job.settings, data.links)
+    family = recipe.family
     limits = job.training.model_dump()
     key = key_of(
         data.training_key,
         family.name,
-        code_of("csifeed.schemes.factory", family, *family.made_of),
-        settings.model_dump(),
+        code_of(f"csifeed.{'links' if data.links else 'schemes'}.factory", family, *family.made_of),
+        recipe.settings.model_dump(),
+        recipe.link and recipe.link.model_dump(),
         limits,
         job.seed,
         device,
@@ -183,7 +217,7 @@ def _model(job: Job, data: StudyData, cache: Cache, device: str) -> tuple[Scheme
         run = TrainingRun.starting_now(**limits, seed=job.seed, device=device)
         run = replace(run, checkpoints=scratch)
         started = time.monotonic()
-        fit_scheme(family, settings, training, validation, run).save(out)
+        recipe.fit(training, validation, run).save(out)
         log.info("trained in %.0f s", time.monotonic() - started)
 
     model = load_scheme(cache.fetch("models", key, ".safetensors", fit), device)
@@ -192,37 +226,38 @@ def _model(job: Job, data: StudyData, cache: Cache, device: str) -> tuple[Scheme
 
 
 def _scores(
-    job: Job, whole: Scheme | None, model_key: str, data: StudyData, cache: Cache, device: str
+    job: Job, whole: Trained | None, model_key: str, data: StudyData, cache: Cache, device: str
 ) -> Iterator[tuple[Place, Score]]:
-    all_antennas = prepared(data.open()[2], [whole] if whole else [], allow_trained=False)
     sweep = job.sweep
-    for array in _or_none(sweep.array):
+    for (speed, period, own), array in product(
+        data.moving or [(None, None, data)], _or_none(sweep.array)
+    ):
+        all_antennas = prepared(own.open()[2], [whole] if whole else [], allow_trained=False)
         model, test = _on_array(whole, all_antennas, array)
         rates: Sequence[int | None] = [None]
         if model is not None:
             rates = model.rates if (job.settings or {})["bits"] else shown_lengths(model.rates)
-        for snr_db, users, bits, precoder in product(
-            _or_none(sweep.snr_db), _or_none(sweep.users), rates, job.precoders
+        fixed = {"array": array and str(array), "speed_kmh": speed, "period_ms": period}
+        for snr_db, users, loss, bits, precoder in product(
+            _or_none(sweep.snr_db),
+            _or_none(sweep.users),
+            _or_none(sweep.loss),
+            rates,
+            job.precoders,
         ):
-            shared = {"snr_db": snr_db, "users": users, "array": array and str(array)}
-            axes = shared | {"bits": bits, "pilots": model and model.pilots}
-            swept = {axis: axes[axis] for axis in (*shared, *job.follows) if axes[axis] is not None}
-            place = Place.parse({"label": job.label, **shared, "sweep": swept}, "study")
-            condition = Condition(
-                bits=bits,
-                snr_db=snr_db,
-                users=users,
-                precoder=precoder,
-                seed=job.seed,
-                **dict(job.link),
-            )
+            shared = {"snr_db": snr_db, "users": users, "loss": loss, "rank": job.rank}
+            chosen = {"bits": bits, "pilots": model and model.pilots}
+            swept = {axis: chosen[axis] for axis in job.follows}
+            place = place_at(job.label, {**shared, **fixed, "delay": job.delay, **swept})
+            given = {"bits": bits, "precoder": precoder, "seed": job.seed}
+            condition = Condition.parse({**shared, **given, **dict(job.link)}, "study")
             key = key_of(
                 model_key,
-                data.test_key,
+                own.test_key,
                 array,
                 condition.model_dump(),
                 device,
-                code_of(Score),
+                code_of(score),
                 _precoder_code(precoder),
             )
             found = _cached_score(model, test, condition, key, cache, device)
@@ -233,9 +268,7 @@ def _precoder_code(name: str | None) -> list[str]:
     return code_of(precoder_for(name).function) if name else []
 
 
-def _on_array(
-    model: Scheme | None, test: Channels, array: Array | None
-) -> tuple[Scheme | None, Channels]:
+def _on_array(model: Any, test: Any, array: Array | None) -> tuple[Any, Any]:
     if array in (None, test.array):
         return model, test
     assert array is not None
@@ -243,7 +276,7 @@ def _on_array(
 
 
 def _cached_score(
-    model: Scheme | None, test: Channels, condition: Condition, key: str, cache: Cache, device: str
+    model: Trained | None, test: Any, condition: Condition, key: str, cache: Cache, device: str
 ) -> Score:
     def make(out: Path, _: Path) -> None:
         out.write_text(score(model, test, condition, usable_device(device)).model_dump_json())

@@ -62,12 +62,13 @@ def run_study(
         description["scored_on"] = str(test)
     force = force or _holds_run_of(out, description)
     check_output(out, force)
-    jobs = plan(study)
-    plan(read_study(path, not full))  # a mistake under [full] should not wait for the long run
+    data_folder = Path(data_folder or path.parent)
+    jobs = plan(study, links := study.on_links(data_folder))
+    plan(read_study(path, not full), links)  # a mistake under [full] should not wait for long
     baseline = baseline_label(study, jobs)
     hardware = usable_device("cpu" if scheduler else device)
     store = Cache(Path(cache or out / "cache").resolve())
-    data = prepare(study.data, Path(data_folder or path.parent), store, other_test)
+    data = prepare(study, data_folder, store, other_test)
     training, _, scored_on = data.open()
     check_feasible(study, jobs, training, scored_on)
     run = partial(run_job, data=data, cache=store, device=device)
@@ -80,6 +81,7 @@ def run_study(
         baseline,
         study.metric,
         training.warnings,
+        study.link.warm_up,
         title=study.title,
         description=study.description,
         failures=failures,

@@ -17,12 +17,16 @@ from pydantic import (
 )
 
 from csifeed.array import Array
+from csifeed.channels.file import is_link_file
 from csifeed.channels.readers.description import Description
+from csifeed.channels.simulation.motion import Motion, Speed
 from csifeed.channels.simulation.presets import scenario, site
 from csifeed.errors import CsifeedError, Record, unknown
+from csifeed.links.settings import LINK_KEYS
 from csifeed.precoding.registry import precoder_for
-from csifeed.studies.axes import AXES
+from csifeed.studies.axes import AXES, LINK_AXES
 from csifeed.studies.findings import METRICS
+from csifeed.studies.scoring.condition import WARM_UP
 from csifeed.studies.scoring.sampling import MOST_GROUPS
 
 T = TypeVar("T")
@@ -42,6 +46,7 @@ class Source(Record):
     model_config = ConfigDict(extra="allow")
     preset: str | None = None
     path: Path | None = None
+    links: bool = False  # a rank, a time or a file of links anywhere in the study also says so
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -49,9 +54,12 @@ class Source(Record):
             raise ValueError("give either preset or path")
         options = dict(self.model_extra or {})
         if self.preset is None:
-            Description.parse({key: v for key, v in options.items() if key != "like"}, "")
+            Description.parse(
+                {k: v for k, v in options.items() if k not in ("like", "period_ms")}, ""
+            )
             return self
         settings = {key: value for key, value in options.items() if key not in ("samples", "seed")}
+        Motion.parse({key: settings.pop(key) for key in settings.keys() & Motion.model_fields}, "")
         if self.preset == "rt":
             site(**settings)
         else:
@@ -126,6 +134,11 @@ class Sweep(Record):
     users: Values[PositiveInt] = []
     bits: Values[PositiveInt] = []
     array: Values[Array] = []
+    rank: Values[PositiveInt] = []
+    speed_kmh: Values[Speed] = []
+    period_ms: Values[PositiveFloat] = []
+    delay: Values[NonNegativeInt] = Field([], validation_alias=AliasChoices("delay", "horizon"))
+    loss: Values[Annotated[float, Field(ge=0, lt=1)]] = []
     seeds: Values[int] = Field([0], min_length=1)
 
 
@@ -133,6 +146,7 @@ class Link(Record):
     groups: int = Field(500, ge=1, le=MOST_GROUPS)
     subband: PositiveInt | None = None
     perfect_observation: bool = False
+    warm_up: NonNegativeInt = WARM_UP
 
 
 class Published(Record):
@@ -180,7 +194,22 @@ class Study(Record):
             raise ValueError(f"the metric {self.metric} needs sweep.users")
         if not self.sweep.users and self.target_percent:
             raise ValueError("target_percent needs sweep.users")
+        if (self.sweep.speed_kmh or self.sweep.period_ms) and not (
+            self.data.test and self.data.test.preset
+        ):
+            raise ValueError("a sweep of speed_kmh or period_ms needs a preset under [data.test]")
         return self
+
+    def on_links(self, folder: Path) -> bool:
+        """Whether the data are links. Its paths start at `folder`."""
+        sources = [s for s in (self.data.source, self.data.train, self.data.test) if s is not None]
+        files = [folder / source.path.expanduser() for source in sources if source.path]
+        return (
+            any(s.links or (s.model_extra or {}).keys() & Motion.model_fields for s in sources)
+            or any(getattr(self.sweep, axis) for axis in LINK_AXES)
+            or any({*(e.model_extra or {}), *e.vary} & {*LINK_KEYS} for e in self.schemes)
+            or any(file.is_file() and is_link_file(file) for file in files)
+        )
 
 
 def read_study(path: Path, full: bool = False) -> Study:

@@ -13,22 +13,25 @@ from pydantic import SkipValidation
 from csifeed.arguments import checked
 from csifeed.channels.dataset import Channels
 from csifeed.channels.identity import row_keys
+from csifeed.channels.links import Links
 from csifeed.errors import CsifeedError
-from csifeed.schemes.base import Scheme
+from csifeed.links.feedback import Feedback
+from csifeed.models.factory import Trained
 from csifeed.studies.findings import PERFECT_CSI, Place, check_points
 from csifeed.studies.results import Results
+from csifeed.studies.scoring.condition import WARM_UP, Condition
 from csifeed.studies.scoring.reconstruction import Reconstruction
-from csifeed.studies.scoring.score import Condition, score
+from csifeed.studies.scoring.score import score
 from csifeed.studies.scoring.summary import summarize
 
-Source = Scheme | Reconstruction
+Source = Trained | Reconstruction
 Precoder = str | Callable
 
 
 @checked
 def evaluate(
     schemes: Annotated[Source | Iterable[Source] | Mapping[str, Source], SkipValidation],
-    test: Channels,
+    test: Channels | Links,
     *,
     users: int | Sequence[int] | None = None,
     snr_db: float | Sequence[float] | None = None,
@@ -39,12 +42,14 @@ def evaluate(
     subband: int | None = None,
     perfect_observation: bool = False,
     allow_trained: bool = False,
+    loss: float | Sequence[float] | None = None,
+    warm_up: int = WARM_UP,
 ) -> Results:
     """Score schemes on all of `test`, with the same noise and user groups for each.
 
     Args:
         schemes: Schemes and reconstructions. A mapping gives their labels.
-        test: The channels.
+        test: The channels or links.
         users: Adds the sum-rate of so many users, beside perfect CSI.
         snr_db: Of the pilots and the link. None observes without noise.
         bits: By default each scheme's own lengths. A scheme with one length always uses it.
@@ -55,6 +60,8 @@ def evaluate(
         subband: So many subcarriers share the precoder of their centre.
         perfect_observation: Keep the noise on the link, but not on the pilots.
         allow_trained: Score channels that a model was trained on.
+        loss: For links, the share of the reports that are lost.
+        warm_up: For links, so many first reports are not scored. The last one always is.
 
     Example:
         >>> results = cf.evaluate(scheme, test, users=2, snr_db=[0, 10], groups=20)
@@ -63,46 +70,67 @@ def evaluate(
     """
     sources = _labelled(schemes)
     axes = [_values(snr_db), _values(users), _values(bits), _values(precoder if users else None)]
+    axes.append(_values(loss))
+    if loss is not None and not isinstance(test, Links):
+        raise CsifeedError("loss is for links, and the data holds channels")
     if not (sources and len(test) and all(axes)):
         raise CsifeedError("there is nothing to score: the schemes, channels or a sweep are empty")
     check_points(len(sources) * math.prod(map(len, axes)))
-    models = [source for source in sources.values() if isinstance(source, Scheme)]
+    models = [source for source in sources.values() if isinstance(source, Trained)]
     test = prepared(test, models, allow_trained)
     device = models[0].device if models else torch.device("cpu")
     options = {"groups": groups, "subband": subband, "perfect_observation": perfect_observation}
+    options["warm_up"] = warm_up
 
     def scored(
         place: Place, source: Source | None, precoder: Precoder | None
     ) -> tuple[Place, Source | None, Condition]:
         given = {"bits": place.budget, "snr_db": place.snr_db, "users": place.users, "seed": seed}
+        given |= {"loss": place.loss, "rank": place.rank}
         return (
             place,
             source,
             Condition.parse({**given, **options, "precoder": precoder}, "evaluate"),
         )
 
-    points = []
+    points, ranks = [], {label: _rank(source, test) for label, source in sources.items()}
     for snr, count in product(_values(snr_db), _values(users)):
-        sweep = {k: v for k, v in {"snr_db": snr, "users": count}.items() if v is not None}
-        place = Place.parse({"label": PERFECT_CSI, **sweep, "sweep": sweep}, "evaluate")
-        for label, source in sources.items():
+        shared = {"snr_db": snr, "users": count}
+        for (label, source), lost in product(sources.items(), _values(loss)):
+            place = place_at(label, shared | {"rank": ranks[label], "loss": lost})
             for rate, chosen in product(
                 _lengths(source, bits), _values(precoder if count else None)
             ):
-                points.append(
-                    scored(describe(place.replace(label=label), source, rate), source, chosen)
-                )
-        if count is not None:
-            points.append(scored(place, None, "wmmse"))
+                points.append(scored(describe(place, source, rate), source, chosen))
+        for rank in dict.fromkeys(ranks.values()) if count else ():
+            points.append(scored(place_at(PERFECT_CSI, shared | {"rank": rank}), None, "wmmse"))
     # Every condition has been checked before the first is scored.
     scores = [(place, [score(source, test, given, device)]) for place, source, given in points]
     warnings = [text for model in models for text in model.training_data.warnings]
     return summarize(
-        scores, test, device, training_warnings=warnings, title="Evaluation", seeds=[seed]
+        scores,
+        test,
+        device,
+        training_warnings=warnings,
+        warm_up=warm_up,
+        title="Evaluation",
+        seeds=[seed],
     )
 
 
-def prepared(test: Channels, models: Sequence[Scheme], allow_trained: bool) -> Channels:
+def place_at(label: str, values: Mapping[str, Any]) -> Place:
+    """With those `values` of the axes that are not None."""
+    sweep = {axis: value for axis, value in values.items() if value is not None}
+    return Place.parse({"label": label, **sweep, "sweep": sweep}, "the sweep")
+
+
+def _rank(source: Source, test: Channels | Links) -> int | None:
+    if isinstance(source, Reconstruction) and isinstance(test, Links):
+        return source.link_estimates(test)[1].rank
+    return source.rank if isinstance(source, Feedback) else None
+
+
+def prepared(test: Any, models: Sequence[Trained], allow_trained: bool) -> Any:
     """`test` on the models' scale, once it is known to suit them all."""
     for model in models:
         model.on_scale(test)
@@ -131,6 +159,7 @@ def describe(place: Place, source: Source, bits: int) -> Place:
         budget=bits,
         pilots=source.pilots,
         cost=source.cost(bits),
+        delay=source.link.horizon or place.delay if isinstance(source, Feedback) else None,
     )
 
 

@@ -1,5 +1,6 @@
 """Estimates of the test channels that were made outside csifeed."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -14,9 +15,11 @@ from csifeed.channels import cost2100
 from csifeed.channels.dataset import Channels
 from csifeed.channels.file_form import FileForm, kept_rows
 from csifeed.channels.levels import gains_db
+from csifeed.channels.links import Links
 from csifeed.channels.readers.containers import variables_of
 from csifeed.channels.readers.interpretation import chosen_values
 from csifeed.errors import CsifeedError
+from csifeed.links.settings import LinkSettings
 from csifeed.storage.atomic import PathLike
 from csifeed.tensors import TensorLike, as_complex, as_tensor
 
@@ -31,6 +34,7 @@ class Reconstruction:
     Args:
         mean: `[sample, antenna, subcarrier]`, in the order and on the scale of the test set's `h`.
             For estimates in the terms of the data's own file, use `of_raw` or `load`.
+            For links it has the shape of their `h`, or is `[link, slot, layer, antenna, subband]`.
         bits: The length of a report, as declared.
         label: The name in tables.
         up_to: What the estimates leave out, as in `Belief`.
@@ -52,14 +56,17 @@ class Reconstruction:
     @classmethod
     @checked
     def of_raw(
-        cls, values: TensorLike, test: Channels, bits: int, label: str = "reconstruction"
+        cls, values: TensorLike, test: Channels | Links, bits: int, label: str = "reconstruction"
     ) -> Self:
         """From estimates as the file of `test` holds its channels. They get the same import.
 
         They have that file's shape, or else are complex `[sample, antenna, subcarrier]`. The rows
-        that were left out may be there or not.
+        that were left out may be there or not. Estimates of links have the axes of `mean`, and the
+        file's antenna order and conjugation.
         """
         array = as_tensor(values).numpy(force=True)
+        if isinstance(test, Links):
+            return cls(_of_raw_links(array, test, label), bits, label)
         form = _form_of(array, test, label)
         h = form.channels(array)
         h = h if len(h) == len(test) else h[kept_rows(test.left_out, len(h))]
@@ -67,7 +74,9 @@ class Reconstruction:
 
     @classmethod
     @checked
-    def load(cls, path: PathLike, test: Channels, bits: int, variable: str | None = None) -> Self:
+    def load(
+        cls, path: PathLike, test: Channels | Links, bits: int, variable: str | None = None
+    ) -> Self:
         """`of_raw` for a .mat, .npy, .npz or HDF5 file. `variable` is as in `load_channels`."""
         names = tuple(name.strip() for name in variable.split(",")) if variable else None
         with variables_of(Path(path)) as variables:
@@ -78,6 +87,20 @@ class Reconstruction:
                 return cls.of_raw(values, test, bits, Path(path).stem)
             except CsifeedError as error:
                 raise CsifeedError(f"{path}: {error}") from error
+
+    def link_estimates(self, test: Links) -> tuple[Tensor, LinkSettings]:
+        """`mean`, and whether it holds channels or layers."""
+        h, layout = as_complex(self.mean).detach().cpu().to(torch.complex64), test.layout
+        if h.shape == (len(test), *layout.shape) and self.up_to != "subband-scale":
+            self._check_level(h, test)
+            return h, LinkSettings(target="channel")
+        expected = len(test), layout.slots, *layout.of_layers.shape
+        if h.ndim != 5 or h.shape[:2] + h.shape[3:] != expected:
+            raise CsifeedError(
+                f"{self.label} has the shape {tuple(h.shape)}; it needs that of the links, or "
+                "({}, {}, layers, {}, {})".format(*expected)
+            )
+        return h, LinkSettings(rank=h.shape[2])
 
     def estimates(self, test: Channels) -> Tensor:
         """`mean`, if it has the shape and the level of `test`."""
@@ -90,6 +113,10 @@ class Reconstruction:
                 f"{self.label} has the shape {tuple(h.shape)}, and the test set "
                 f"{(len(test), *test.layout.shape)}"
             )
+        self._check_level(h, test)
+        return h.to(torch.complex64)
+
+    def _check_level(self, h: Tensor, test: Channels | Links) -> None:
         off_db = (gains_db(h).median() - gains_db(test.probe()).median()).item()
         if (
             test.kind == "channel"
@@ -101,13 +128,27 @@ class Reconstruction:
                 "Estimates in a file, or for Reconstruction.of_raw, have the raw scale, and others "
                 "that of test.h"
             )
-        return h.to(torch.complex64)
 
 
 @checked
 def _check_fields(bits: int, label: str, up_to: UpTo) -> None:
     if bits < 1:
         raise CsifeedError(f"a report has at least 1 bit, not {bits}")
+
+
+def _of_raw_links(values: np.ndarray, test: Links, label: str) -> Tensor:
+    if (
+        values.ndim != 5
+        or values.shape[3] != test.array.antennas
+        or len(values) not in (len(test), test.form.rows)
+    ):
+        raise CsifeedError(
+            f"{label} {values.shape} is not [link, slot, layer or receiver, antenna, frequency]"
+        )
+    form = FileForm.ours(math.prod(values.shape[:3]), test.array, values.shape[4])
+    h = form.replace(**test.conventions).channels(values).reshape(values.shape)
+    h = h if len(h) == len(test) else h[kept_rows(test.left_out, len(h))]
+    return h * test.factors.to(h.real).view(-1, 1, 1, 1, 1)
 
 
 def _form_of(values: np.ndarray, test: Channels, label: str) -> FileForm:

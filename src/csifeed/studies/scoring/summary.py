@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from csifeed.channels.dataset import Channels
+from csifeed.channels.layout import LinkLayout
+from csifeed.channels.sets import ChannelSet
 from csifeed.studies.findings import WARNING, Place, Point
 from csifeed.studies.intervals import Statistic
 from csifeed.studies.results import Results
-from csifeed.studies.scoring.score import Score
+from csifeed.studies.scoring.condition import WARM_UP, Score
 
 Scored = tuple[Place, Sequence[Score]]  # one score for each seed
 
@@ -23,11 +24,12 @@ LIBRARIES = ("csifeed", "torch", "numpy", "scipy", "sionna-no-rt", "constriction
 
 def summarize(
     scored: Sequence[Scored],
-    test: Channels,
+    test: ChannelSet,
     device: torch.device,
     baseline: str | None = None,
     metric: str | None = None,
     training_warnings: Iterable[str] = (),
+    warm_up: int = WARM_UP,
     **fields: Any,
 ) -> Results:
     """Differences are taken against the line labelled `baseline`, by default the first."""
@@ -41,7 +43,7 @@ def summarize(
             own["percent_of_perfect"] = own["sum_rate"].percent_of(whole["sum_rate"])
     points = []
     for place, own in zip(places, statistics, strict=True):
-        index = _partner(place, places, baseline)
+        index = _partner(place, pairs, baseline)
         other = {} if index is None else statistics[index]
         points.append(
             Point(
@@ -61,7 +63,8 @@ def summarize(
         test_channels=len(test),
         metric=metric or _leading_metric(points),
         points=points,
-        notes=[f"{WARNING}{text}." for text in dict.fromkeys(warnings)] + _notes(points, test),
+        notes=[f"{WARNING}{text}." for text in dict.fromkeys(warnings)]
+        + _notes(points, test, warm_up),
         environment=environment(device),
         **fields,
     )
@@ -89,12 +92,22 @@ def _statistics(scores: Sequence[Score]) -> dict[str, Statistic]:
     }
 
 
-def _partner(place: Place, places: list[Place], baseline: str | None) -> int | None:
-    """The baseline's point under the same condition, and at the same length if it has several."""
+def _partner(
+    place: Place, pairs: list[tuple[Place, dict[str, Statistic]]], baseline: str | None
+) -> int | None:
+    """The baseline's point under the same condition, and at the same length if it has several.
+
+    A codebook has few lengths, so on links it is the best one of that length or less.
+    """
+    places = [own for own, _ in pairs]
     line = next((p.line for p in places if p.label == baseline), None)
     if place.line == line or place.is_reference:
         return None
-    candidates = [i for i, p in enumerate(places) if p.line == line and p.meets(place.sweep)]
+    sweep = {axis: value for axis, value in place.sweep.items() if axis != "bits" or not place.rank}
+    candidates = [i for i, p in enumerate(places) if p.line == line and p.meets(sweep)]
+    if place.rank is not None:
+        shorter = [i for i in candidates if (places[i].bits or 0) <= (place.budget or 0)]
+        return max(shorter, key=lambda i: pairs[i][1]["sgcs"].by_seed.mean(), default=None)
     if len(candidates) > 1:
         candidates = [i for i in candidates if places[i].budget == place.budget]
     return candidates[0] if len(candidates) == 1 else None
@@ -106,7 +119,7 @@ def _leading_metric(points: list[Point]) -> str:
     return next(shared, "sgcs")
 
 
-def _notes(points: list[Point], test: Channels) -> list[str]:
+def _notes(points: list[Point], test: ChannelSet, warm_up: int) -> list[str]:
     scaling = {
         "dataset": "as a whole, which keeps the spread of the users' gains",
         "sample": "one by one, so all users are equally strong",
@@ -126,7 +139,20 @@ def _notes(points: list[Point], test: Channels) -> list[str]:
         )
     if test.kind == "eigenvector" and any(point.snr_db is not None for point in points):
         notes.append("Eigenvectors are observed without noise; the SNR is the link's only.")
-    if any("sum_rate" in point.metrics for point in points):
+    links, sum_rates = (
+        isinstance(test.layout, LinkLayout),
+        any("sum_rate" in p.metrics for p in points),
+    )
+    if links and test.layout.slots > 1:
+        notes.append(
+            f"A link's first {warm_up} reports are not scored, but its last one always is."
+        )
+    if links and sum_rates:
+        notes.append(
+            "Sum-rate is a Shannon rate in the last slot, with MMSE-IRC receivers and known layer "
+            "gains, not system throughput."
+        )
+    elif sum_rates:
         notes.append("Sum-rate is a Shannon rate with one layer per user, not system throughput.")
         if test.kind == "eigenvector":
             notes.append("Eigenvectors carry no gain, so all users' gains are taken as equal.")

@@ -102,10 +102,11 @@ class Mixer:
         self.training, self.validation, self.run = training, validation, run
         self.antennas, self.dense = antennas, training.directions.shape[1] > antennas
 
-    def best(self, most_components: int, tuned: bool = True) -> Clustering:
+    def best(self, most_components: int, tuned: bool = True, patient: bool = False) -> Clustering:
         """Grow the mixture, and keep the smallest that held-back taps cannot tell from the best.
 
         The spare components count. Unless `tuned`, the estimator keeps its first settings.
+        If `patient`, the largest mixture also competes after further rounds.
         """
         size = self.training.directions.shape[1]
         flattenings = (DENSE_FLATTENINGS if self.dense else SPARSE_FLATTENINGS)[
@@ -134,6 +135,8 @@ class Mixer:
                 "%d components, %s: %.2f bits", count, latest.estimator, latest.held_back_bits
             )
             grown.append(latest)
+        if patient:
+            grown.append(self.polished(latest))
         best = min(grown, key=lambda clustering: clustering.held_back_bits)
         return next(other for other in grown if _within_standard_error(other, best))
 

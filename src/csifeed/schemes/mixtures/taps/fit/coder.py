@@ -109,7 +109,7 @@ def fit_taps(
     oversampling = min(oversamplings, key=aligned_cost) if oversamplings[1:] else 0
     chosen = mixer(oversampling, run.part(0.7))
     clustering = (
-        chosen.polished(chosen.best(components))
+        chosen.polished(chosen.best(components, patient=limits.patient))
         if limits.tuned
         else chosen.best(components, tuned=False)
     )

@@ -18,6 +18,7 @@ class Limits:
     channels: int = 100_000  # the most that are clustered
     calibrated: int = 12_000  # the reports that the tables are fitted to
     tuned: bool = True  # if not, the mixture keeps its first settings, as in a trial
+    patient: bool = False  # the largest mixture, whose EM is slow, is judged again once polished
     beam_oversamplings: tuple[int, ...] = (0, 2, 4, 8)
 
 
