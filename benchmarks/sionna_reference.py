@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from csifeed.channels.simulation.motion import Motion
 from csifeed.channels.simulation.presets import Cell
 from csifeed.channels.simulation.sionna_source import drop_users, sionna_arguments
 
@@ -21,3 +22,14 @@ def sionna_channels(model: Any, cell: Cell, samples: int) -> Tensor:
 
     model.set_topology(*drop_users(cell, samples, model.precision))
     return cir_to_ofdm_channel(cell.frequencies, *model(1, 1.0))[:, 0, :, 0, :, 0]
+
+
+def sionna_links(model: Any, cell: Cell, motion: Motion, velocities: Tensor) -> Tensor:
+    """`[sample, slot, terminal antenna, antenna, subcarrier]`, unscaled."""
+    from sionna.phy.channel import cir_to_ofdm_channel
+
+    topology = list(drop_users(cell, len(velocities), model.precision))
+    topology[4] = velocities[:, None]
+    model.set_topology(*topology)
+    responses = model(motion.slots, 1000 / motion.period_ms)
+    return cir_to_ofdm_channel(cell.frequencies, *responses)[:, 0, :, 0].movedim(3, 1)

@@ -39,3 +39,13 @@ def test_a_scene_may_not_bring_plugins(tmp_path):
     (tmp_path / "scene.xml").write_text('<scene><path value="elsewhere"/></scene>')
     with pytest.raises(ValueError, match="run code"):
         ray_tracing._refuse_plugins(tmp_path / "scene.xml")
+
+
+@needs_rt
+def test_traced_links_have_receivers_and_move():
+    settings = {"max_distance_m": 60, "terminal_array": "1x2x2", "subcarriers": 4, "subband": 2}
+    slow, fast = (
+        cf.simulate_links("rt", 6, **STREET, **settings, slots=2, speed_kmh=v).h for v in (0, 30)
+    )
+    assert slow.shape == (6, 2, 4, 12, 4)
+    assert slow.diff(dim=1).abs().max() < 1e-3 < fast.diff(dim=1).abs().mean()

@@ -22,6 +22,7 @@ from csifeed.training.run import TrainingRun
 MOST_BITS_A_ROW = 512  # of a model for every length
 # Few subbands and weak later taps do not repay the bits of a finer grid.
 LAYER_DELAY_OVERSAMPLING = 2
+LAYER_TRIES = 8  # only short reports use so many
 
 
 class LayerMixture(RowCoder):
@@ -67,6 +68,7 @@ class LayerMixture(RowCoder):
         if link.target == "layers":
             oversampling = min(limits.delay_oversampling, LAYER_DELAY_OVERSAMPLING)
             limits = replace(limits, delay_oversampling=oversampling)
+            limits = limits if settings.light else replace(limits, tries=LAYER_TRIES)
         joint = fit_joint(training, validation, link, lengths, limits, run)
         structure = TapMixtureStructure(bits=lengths, coder=joint.coders[0].structure)
         return cls(joint, settings, structure, link)
