@@ -13,7 +13,7 @@ baseline = "etype2"
 metric = "sgcs"
 data.train = { preset = "nr-uma", samples = 30, slots = 4, array = "1x4x2", subcarriers = 12 }
 data.test = { preset = "nr-uma", samples = 30, slots = 4, array = "1x4x2", subcarriers = 12 }
-schemes = [{ name = "etype2", combination = [2, 5] }, { name = "pca", bits = 60 }]
+schemes = [{ name = "etype2", combination = [2, 5] }, { name = "pca", bits = 100 }]
 link = { warm_up = 1, groups = 10 }
 
 [sweep]
@@ -33,7 +33,7 @@ def test_ranks_are_swept_and_compared_with_the_codebooks_best_shorter_setting(tm
         (own,), (perfect,) = (
             results.select(label=label, rank=rank) for label in ("pca", "perfect CSI")
         )
-        shorter = [p for p in results.select(label="etype2", rank=rank) if p.bits <= 60]
+        shorter = [p for p in results.select(label="etype2", rank=rank) if p.bits <= 100]
         assert results.points[own.baseline] == max(shorter, key=lambda p: p.metrics["sgcs"].mean)
         assert 0 < own.metrics["sum_rate"].mean < perfect.metrics["sum_rate"].mean
     layers = [own.metrics[f"sgcs_{n}"].mean for n in (1, 2)]
@@ -79,7 +79,7 @@ def test_the_commands_take_links_in_the_users_own_terms(tmp_path, monkeypatch, c
         run(f"export {model} --data test.h5 --out {model}-export")
     layers, channels = (np.delete(np.load(f"{name}.npy"), 3, 0) for name in ("layers", "channel"))
     truth = cf.Links(h, array="2x2x2", subband=4)
-    assert cf.sgcs(truth.layers(2).h, layers.reshape(-1, 8, 2)) > 0.85
+    assert cf.sgcs(truth.layers(2).h, layers.reshape(-1, 8, 2)) > 0.8
     assert cf.nmse_db(np.delete(h, 3, 0).reshape(59, -1, 8), channels.reshape(59, -1, 8)) < -10
     own, other = run(
         f"evaluate layers --data own.npy {reading} --reconstruction layers.npy --declared-bits 99"

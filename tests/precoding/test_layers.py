@@ -32,7 +32,7 @@ def test_one_user_gets_the_capacity_of_water_filling():
     rates = cf.irc_sum_rate(h, cf.precoding.layered(effective(h, 4), 1.0), 1.0)
     for rate, gains in zip(rates, torch.linalg.svdvals(h[:, 0]).square().double(), strict=True):
         level = min((1 + (1 / gains[:n]).sum()) / n for n in range(1, 5))
-        assert rate == pytest.approx((level * gains).clamp_min(1).log2().sum(), rel=2e-3)
+        assert rate == pytest.approx((level * gains).clamp_min(1).log2().sum().item(), rel=2e-3)
 
 
 @pytest.mark.parametrize("robust", [False, True])

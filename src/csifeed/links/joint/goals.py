@@ -37,6 +37,10 @@ class Goal(ABC):
     @abstractmethod
     def finished(self, total: Tensor, earlier: Sequence[Tensor]) -> Tensor: ...
 
+    def unreachable(self, row: Tensor, earlier: Sequence[Tensor]) -> Tensor | float:
+        """The energy of `row` that the earlier rows rule out, over that of the rest."""
+        return 0.0
+
     @abstractmethod
     def quality(self, row: Tensor, finished: Tensor) -> Tensor:
         """`[link]`; that of all rows is the sum."""
@@ -75,6 +79,10 @@ class LayerGoal(Goal):
 
     def finished(self, total: Tensor, earlier: Sequence[Tensor]) -> Tensor:
         return unit(_without(total, earlier), 1) * total.shape[1] ** 0.5
+
+    def unreachable(self, row: Tensor, earlier: Sequence[Tensor]) -> Tensor:
+        whole, rest = energy(row, (1, 2)), energy(_without(row, earlier), (1, 2))
+        return (whole - rest).clamp_min(0) / (rest + LEAST_COSINE**2 * (whole - rest) + TINY)
 
     def quality(self, row: Tensor, finished: Tensor) -> Tensor:
         return squared_cosines(row, finished).mean(1)

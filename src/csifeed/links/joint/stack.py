@@ -13,6 +13,7 @@ from csifeed.schemes.mixtures.taps.coder import TapCoder
 from csifeed.schemes.mixtures.taps.eigenvectors import wrapped
 from csifeed.schemes.mixtures.taps.fit.calibration import Tally
 from csifeed.schemes.mixtures.taps.message import Message, length_class
+from csifeed.tensors import energy
 
 # No row gets more than so many times an equal share.
 MOST_SHARES = 3
@@ -64,7 +65,8 @@ class Stack(nn.Module):
                 total = base + wrapped(coder).mean(attempt.message)
                 tries.append((attempt.message, goal.finished(total, finished)))
             if tallies is not None:
-                tallies[index].add(attempt, target, share)
+                hidden = goal.unreachable(row, finished) * energy(target + base, (1, 2))
+                tallies[index].add(attempt, target, share, hidden)
             (message, estimate), best = tries[0], goal.quality(row, tries[0][1])
             for other, its_estimate in tries[1:]:
                 better = (quality := goal.quality(row, its_estimate)) > best

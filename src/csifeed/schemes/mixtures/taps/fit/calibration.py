@@ -104,7 +104,8 @@ class Tally:
         self.seen: defaultdict[str, list[Tensor]] = defaultdict(list)
         self.leftover_shape = 1e-6 * identity_like(coder.uncertainty.leftover_shape)
 
-    def add(self, attempt: Attempt, h: Tensor, bits: int) -> None:
+    def add(self, attempt: Attempt, h: Tensor, bits: int, hidden: Tensor | float = 0.0) -> None:
+        """`hidden` is the energy of a further error, which `h` does not show."""
         coder, syntax = self.coder, self.coder.syntax
         message, candidate, basis = attempt.message, attempt.candidate, attempt.basis
         present, sent = message.present, message.counts > 0
@@ -138,7 +139,7 @@ class Tally:
             "classes": torch.full_like(message.levels, length_class(bits))[sent],
             "levels": message.levels[sent],
             "counts": message.counts[sent],
-            "leftovers": (rest_energy / attempt.first_energy)[sent],
+            "leftovers": ((rest_energy + hidden) / attempt.first_energy)[sent],
             "contexts": syntax.strength_contexts(message.strengths)[announced],
             "strengths": nn.functional.pad((message.strengths * present)[:, 1:], (0, 1))[announced],
             "values": values[coded],
