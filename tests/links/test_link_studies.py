@@ -13,7 +13,7 @@ baseline = "etype2"
 metric = "sgcs"
 data.train = { preset = "nr-uma", samples = 30, slots = 4, array = "1x4x2", subcarriers = 12 }
 data.test = { preset = "nr-uma", samples = 30, slots = 4, array = "1x4x2", subcarriers = 12 }
-schemes = [{ name = "etype2", combination = [2, 5] }, { name = "pca", bits = 100 }]
+schemes = [{ name = "etype2", combination = [2, 4] }, { name = "pca", bits = 100 }]
 link = { warm_up = 1, groups = 10 }
 
 [sweep]

@@ -43,7 +43,7 @@ def test_wmmse_takes_the_textbooks_steps():
     h = complex_normal((30, 5, 7), seeded(1)).to(torch.complex128)
     gram, noise = h @ h.mH, torch.full((30,), 0.05, dtype=torch.float64)
     start = complex_normal((30, 5, 5), seeded(2)).to(h)
-    ours = unit(h.mH @ weighted_mmse._step(start, gram, noise)[0], (-2, -1))
+    ours = unit(h.mH @ weighted_mmse._step(start, gram, noise, torch.ones(1))[0], (-2, -1))
     torch.testing.assert_close(ours, textbook.wmmse(h, 0.05, 1, start=h.mH @ start))
 
 
