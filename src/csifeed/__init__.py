@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from csifeed import precoding as precoding
     from csifeed.array import Array as Array
     from csifeed.belief import Belief as Belief
+    from csifeed.cell.drops import Drops as Drops
+    from csifeed.cell.drops import drop_users as drop_users
     from csifeed.channels.cost2100 import cost2100_rho as cost2100_rho
     from csifeed.channels.dataset import Channels as Channels
     from csifeed.channels.links import Links as Links
@@ -42,6 +44,7 @@ _HOMES = {
     "Belief": "belief",
     "Channels": "channels.dataset",
     "CsifeedError": "errors",
+    "Drops": "cell.drops",
     "Feedback": "links.feedback",
     "Links": "channels.links",
     "simulate_links": "channels.simulation.drawing",
@@ -56,6 +59,7 @@ _HOMES = {
     "check_contract": "models.contract",
     "cosine_similarity": "metrics",
     "cost2100_rho": "channels.cost2100",
+    "drop_users": "cell.drops",
     "evaluate": "studies.scoring.evaluation",
     "export": "handover.export",
     "irc_sinrs": "metrics",

@@ -4,7 +4,6 @@ Those are the terminal's noise, the time since its observation and, where the sc
 the coding error. Each leaves a share of a row's power in the estimate, and the rest is error.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -93,20 +92,21 @@ class Accuracy(nn.Module):
         return products.sum((0, 2, 3)).real.clamp(0, 1).square()
 
     def widened(
-        self, decoded: Decoded, bits: int, snr_db: float | None, ages: Tensor
+        self, decoded: Decoded, bits: int, snr_db: float | Tensor | None, ages: Tensor
     ) -> tuple[Tensor, Covariance]:
         """The belief `ages` `[link]` lost reports after this one; -1 if there has been none."""
         mean, antennas = decoded.mean, decoded.mean.shape[2]
         snr_db = SNRS_DB[-1] if snr_db is None else snr_db
-        kept = _interpolated(snr_db, SNRS_DB, self.kept)
-        ageing = (kept[-1] / kept[-2].clamp_min(TINY)) ** (ages - AGES + 1).clamp_min(0)[:, None]
-        kept = kept[ages.clamp(0, AGES - 1)] * ageing * (ages >= 0)[:, None]
-        factors = (kept / _interpolated(snr_db, SNRS_DB, self.powers).clamp_min(TINY))[
+        snrs = torch.as_tensor(snr_db).expand(len(ages))
+        by_age, links = _interpolated(snrs, SNRS_DB, self.kept), torch.arange(len(ages))
+        ageing = by_age[:, -1] / by_age[:, -2].clamp_min(TINY)
+        ageing = ageing ** (ages - AGES + 1).clamp_min(0)[:, None]
+        kept = by_age[links, ages.clamp(0, AGES - 1)] * ageing * (ages >= 0)[:, None]
+        factors = (kept / _interpolated(snrs, SNRS_DB, self.powers).clamp_min(TINY))[
             ..., None, None
         ]
-        coded = _interpolated(math.log(bits), self.lengths.log().tolist(), self.coded)[
-            :, None, None
-        ]
+        length = torch.tensor([bits]).log()
+        coded = _interpolated(length, self.lengths.log().tolist(), self.coded)[..., None, None]
         if decoded.covariance is None and self.layers:
             mean = unit(mean, 2) * (antennas * coded).sqrt()
         mean = mean * factors.sqrt()
@@ -132,6 +132,8 @@ def _with_trace_one(matrices: Tensor) -> Tensor:
     return matrices / trace(matrices).clamp_min(TINY)[..., None, None]
 
 
-def _interpolated(x: float, points: Sequence[float], values: Tensor) -> Tensor:
-    place = float(np.interp(x, points, range(len(points))))
-    return torch.lerp(values[int(place)], values[math.ceil(place)], place % 1)
+def _interpolated(x: Tensor, points: Sequence[float], values: Tensor) -> Tensor:
+    """`values` `[point, ...]` at each of `x`."""
+    places = torch.from_numpy(np.interp(x.cpu().numpy(), points, range(len(points)))).to(values)
+    shares = places.frac().view(-1, *[1] * (values.ndim - 1))
+    return torch.lerp(values[places.long()], values[places.ceil().long()], shares)

@@ -12,12 +12,13 @@ from csifeed.channels.layout import LinkLayout
 from csifeed.channels.links import Links
 from csifeed.errors import CsifeedError
 from csifeed.estimation.pilots import add_noise, noise_variance
+from csifeed.links import steps
 from csifeed.links.accuracy import Accuracy
 from csifeed.links.belief import LinkBelief
 from csifeed.links.coder import RowCoder
 from csifeed.links.rows import estimated, rows_of
 from csifeed.links.settings import LinkSettings
-from csifeed.links.state import State, chosen, packed, part_of
+from csifeed.links.state import State, part_of
 from csifeed.schemes.base import Covariance
 from csifeed.schemes.model import Cost, End, Model, check_snr
 from csifeed.tensors import TensorLike, as_complex, as_tensor, rows_per_batch, seeded
@@ -234,39 +235,24 @@ class Feedback(Model):
         y = self._without_nulls(y.to(self.device, torch.complex64).resolve_conj())
         if not torch.view_as_real(y).abs().max() < 1e15:
             raise CsifeedError("the observation holds NaN, infinite or huge (over 1e15) values")
-        known = self.coder.cold_memory(len(y))
-        if state is not None:
-            known = chosen(arrived, part_of(state, "sent"), part_of(state, "known"))
         noise, past = noise_variance(snr_db), (state or {}).get("history")
         h, history = estimated(y, past, noise, self.layout, self.link)
-        report = self.coder.encode(rows_of(h, self.layout, self.link), bits, known)
-        report = torch.nn.functional.pad(report, (0, bits - report.shape[1]))
-        sent = self.coder.decode(report, known).memory if self.link.memory else known
-        kept = {"terminal": torch.ones_like(arrived)} | packed(known=known, sent=sent)
-        return report, kept if history is None else kept | {"history": history}
+        state = state or steps.cold_terminal(self.coder, len(y), self.device)
+        report, state = steps.send(
+            self.coder, rows_of(h, self.layout, self.link), state, bits, arrived
+        )
+        return report, state if history is None else state | {"history": history}
 
     def _decode_step(
         self, report: Tensor, state: State | None, snr_db: float | None, arrived: Tensor
     ) -> tuple[Tensor, Covariance, State]:
-        """After a loss, the last report that arrived is decoded again, and counts as older."""
         report = report.to(self.device, torch.bool)
-        if state is None:
-            cold, none = (
-                self.coder.cold_memory(len(report)),
-                torch.full_like(arrived, -1, dtype=torch.long),
-            )
-            state = {"report": torch.zeros_like(report), "age": none} | packed(
-                before=cold, after=cold
-            )
-        report = report.where(arrived[:, None], state["report"])
-        ages = torch.where(arrived, 0, state["age"] + (state["age"] >= 0))
-        before = chosen(arrived, part_of(state, "after"), part_of(state, "before"))
-        decoded = self.coder.decode(report, before)
-        after = chosen(arrived, decoded.memory, part_of(state, "after"))
-        mean, covariance = self.accuracy.widened(decoded, report.shape[1], snr_db, ages)
+        state = state or steps.cold_station(self.coder, len(report), report.shape[1], self.device)
+        mean, covariance, state = steps.receive(
+            self.coder, self.accuracy, report, state, snr_db, arrived
+        )
         mean[..., list(self.link.row_layout(self.layout).nulls)] = 0
-        kept = {"station": torch.ones_like(arrived), "report": report, "age": ages}
-        return mean, covariance, kept | packed(before=before, after=after)
+        return mean, covariance, state
 
     def check_reports(self, report: Tensor, leading: int = 2) -> int:
         """The length of these reports, if this model could have made them."""

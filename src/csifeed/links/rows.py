@@ -23,7 +23,11 @@ def rows_of(h: Tensor, layout: LinkLayout, settings: LinkSettings) -> Tensor:
 
 
 def estimated(
-    y: Tensor, history: Tensor | None, noise: float, layout: LinkLayout, settings: LinkSettings
+    y: Tensor,
+    history: Tensor | None,
+    noise: float | Tensor,
+    layout: LinkLayout,
+    settings: LinkSettings,
 ) -> tuple[Tensor, Tensor | None]:
     """The channels that a terminal expects after observing `y`, and what it keeps of the past."""
     h = denoised(y, noise, layout.active)

@@ -6,7 +6,7 @@ the total power is 1, and the SNR is `1 / noise_variance`. A covariance is `E[e 
 """
 
 from csifeed.precoding.layers import layered
-from csifeed.precoding.linear import mrt, rzf, zf
+from csifeed.precoding.linear import mrt, robust_rzf, rzf, zf
 from csifeed.precoding.registry import register
 from csifeed.precoding.statistical import statistical_wmmse
 from csifeed.precoding.stochastic import stochastic_wmmse
@@ -16,6 +16,7 @@ __all__ = [
     "layered",
     "mrt",
     "register",
+    "robust_rzf",
     "rzf",
     "statistical_wmmse",
     "stochastic_wmmse",

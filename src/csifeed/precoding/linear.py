@@ -48,6 +48,25 @@ def rzf(h: TensorLike, noise_variance: Noise) -> Tensor:
     return solve_in_batches(solver, h, noise_variance)
 
 
+def robust_rzf(mean: TensorLike, covariance: TensorLike, noise_variance: Noise) -> Tensor:
+    """RZF that also avoids the users' errors: V = (sum_j E[h_j^H h_j] + users noise I)^-1 H^H.
+
+    The arguments are those of `statistical_wmmse`. It takes one solve, and no iterations.
+
+    Example:
+        >>> cf.precoding.robust_rzf(torch.ones(2, 4), torch.eye(4).expand(2, 4, 4), 0.1).shape
+        torch.Size([4, 2])
+    """
+
+    def solver(h: Tensor, noise: Tensor, covariance: Tensor) -> Tensor:
+        h = h.to(torch.complex128)
+        moments = h.mH @ h + covariance.sum(1).conj()
+        loading = h.shape[1] * noise[:, None, None] * identity_like(moments)
+        return torch.linalg.solve(moments + loading, h.mH)
+
+    return solve_in_batches(solver, mean, noise_variance, covariance)
+
+
 def rzf_weights(gram: Tensor, noise: Tensor) -> Tensor:
     """X in V = H^H X, from the Gram matrix H H^H."""
     return torch.linalg.inv(gram + gram.shape[-1] * noise[:, None, None] * identity_like(gram))

@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 from torch import Tensor
 
 from csifeed.errors import CsifeedError, unknown
-from csifeed.precoding.linear import mrt, rzf, zf
+from csifeed.precoding.linear import mrt, robust_rzf, rzf, zf
 from csifeed.precoding.statistical import statistical_wmmse
 from csifeed.precoding.stochastic import stochastic_wmmse
 from csifeed.precoding.weighted_mmse import wmmse
@@ -75,7 +75,7 @@ class Precoder:
         return v
 
 
-BUILT_IN = (mrt, zf, rzf, wmmse, stochastic_wmmse, statistical_wmmse)
+BUILT_IN = (mrt, zf, rzf, robust_rzf, wmmse, stochastic_wmmse, statistical_wmmse)
 _known = {function.__name__: Precoder.of(function) for function in BUILT_IN}
 
 

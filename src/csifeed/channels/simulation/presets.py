@@ -78,6 +78,7 @@ class Cell(Sector, Impairments):
     los: bool | Literal["random"] = "random"
     delay_spread_ns: PositiveFloat = 100.0  # of a CDL model
     height_m: PositiveFloat = 20.0
+    row_elements: int = Field(1, ge=1, le=64)  # a port feeds so many, evenly spread over its row
     # This replaces the ring, the height and the tilt by Sionna's own sector drop, with 80% of the
     # terminals indoors and all randomly oriented.
     isd_m: PositiveFloat | None = None
@@ -197,7 +198,7 @@ def scenario(preset: str, /, **overrides: Any) -> Cell | SparsePaths:
     if (settings | overrides).get("isd_m") and (ignored := sorted(drop & overrides.keys())):
         raise CsifeedError(f"preset {preset}: isd_m decides {', '.join(ignored)}")
     cdl = str((settings | overrides).get("model")).startswith("cdl")
-    unused = drop - {"tilt_deg"} | {"los"} if cdl else {"delay_spread_ns"}
+    unused = drop - {"tilt_deg"} | {"los", "row_elements"} if cdl else {"delay_spread_ns"}
     if ignored := sorted(unused & overrides.keys()):
         raise CsifeedError(f"preset {preset}: its model has no {', '.join(ignored)}")
     return kind.parse(settings | overrides, f"preset {preset}")

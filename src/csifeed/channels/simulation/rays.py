@@ -34,6 +34,15 @@ class Rays:
     station_orientation: Tensor  # [sample, 3]
     terminal_orientation: Tensor  # [sample, 3]
     indoors: Tensor  # [sample]
+    large_scale_gain: Tensor  # [sample]: path loss and shadowing, which no channel includes
+
+    def select(self, samples: Tensor) -> "Rays":
+        return Rays(
+            **{
+                name: x.index_select(int("angles" in name), samples)
+                for name, x in vars(self).items()
+            }
+        )
 
 
 def paths_of(rays: Rays, cell: Cell, moves: Tensor | None = None) -> list[Paths]:
@@ -72,6 +81,8 @@ def _paths(
     y, z, sent = panel_response(
         angles[0], angles[1], rays.station_orientation, cell.element, crossed
     )
+    if cell.row_elements > 1:
+        sent = sent * _port_factor(z, cell)
     slants = [0.0, math.pi / 2][: terminal.polarizations]
     terminal_y, terminal_z, received = panel_response(
         angles[2], angles[3], rays.terminal_orientation, "omni", slants
@@ -92,6 +103,26 @@ def _paths(
     # Rows are numbered from the top.
     steps = 2 * math.pi * cell.column_spacing * y, -2 * math.pi * cell.row_spacing * z
     return Paths(gains, *steps, delays)
+
+
+def _port_factor(z: Tensor, cell: Cell) -> Tensor:
+    """The amplitude of a port's vertical elements together, for the direction cosine `z`."""
+    count = cell.row_elements
+    return steering(2 * math.pi * cell.row_spacing / count * z, count).sum(0).real / count**0.5
+
+
+def port_gains(rays: Rays, cell: Cell) -> Tensor:
+    """A port's power gain `[sample]`, averaged over the rays by their powers."""
+
+    def gains(zenith: Tensor, azimuth: Tensor) -> Tensor:
+        _, z, fields = panel_response(
+            zenith, azimuth, rays.station_orientation, cell.element, [0.0]
+        )
+        return (fields[0].square().sum(0) * _port_factor(z, cell).square()).mean(2)
+
+    scattered = (gains(rays.angles[0], rays.angles[1]) * rays.powers).sum(1)
+    direct = gains(*rays.direct_angles[:2, :, None, None])[:, 0]
+    return (scattered + rays.k_factor * direct) / (1 + rays.k_factor)
 
 
 def _split(clusters: Paths, rays: Rays) -> list[Paths]:

@@ -1,7 +1,7 @@
 """Rays of TR 38.901 from Sionna, without its per-antenna step."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -85,20 +85,26 @@ def drop_users(cell: Cell, samples: int, precision: str) -> tuple[Any, ...]:
 class RaySource:
     """Draws rays in batches. Make and use it inside `sionna_stream`."""
 
-    def __init__(self, cell: Cell, precision: str = "single") -> None:
+    def __init__(self, cell: Cell, precision: str = "single", path_loss: bool = False) -> None:
         from sionna.phy.channel import tr38901
 
         scenarios = {"umi": "UMiScenario", "uma": "UMaScenario", "inh": "InHScenario"}
         self.cell, self.precision = cell, precision
-        self.scenario = getattr(tr38901, scenarios[cell.model])(**sionna_arguments(cell, precision))
+        arguments = sionna_arguments(cell, precision)
+        arguments |= {"enable_pathloss": path_loss, "enable_shadow_fading": path_loss}
+        self.scenario = getattr(tr38901, scenarios[cell.model])(**arguments)
         self.large_scale = tr38901.LSPGenerator(self.scenario)
         self.small_scale = tr38901.RaysGenerator(self.scenario)
 
     def draw(self, samples: int) -> Rays:
+        return self.between(drop_users(self.cell, samples, self.precision))
+
+    def between(self, topology: Sequence[Any]) -> Rays:
+        """For the arguments of `set_topology`. Samples run over batch, station and terminal."""
         scenario = self.scenario
         for part in (scenario, self.large_scale, self.small_scale):
             part.reset_topology()
-        scenario.set_topology(*drop_users(self.cell, samples, self.precision))
+        scenario.set_topology(*topology)
         self.large_scale.topology_updated_callback()
         self.small_scale.topology_updated_callback()
         spreads = self.large_scale()
@@ -106,7 +112,9 @@ class RaySource:
         turns = torch.rand(*rays.aoa.shape, 4, dtype=rays.aoa.dtype, generator=scenario.torch_rng)
 
         def link(values: Tensor) -> Tensor:
-            return values[:, 0, 0]
+            return values.expand(*scenario.los.shape, *values.shape[3:]).flatten(0, 2)
+
+        loss_db = spreads.pathloss if scenario.pathloss_enabled else 0 * spreads.sf
 
         direct = [scenario.los_zod, scenario.los_aod, scenario.los_zoa, scenario.los_aoa]
         return Rays(
@@ -120,9 +128,10 @@ class RaySource:
             k_factor=link(spreads.k_factor * scenario.los),
             direct_angles=torch.stack([link(a) for a in direct]).deg2rad(),
             distance=link(scenario.distance_3d),
-            station_orientation=scenario.bs_orientations[:, 0],
-            terminal_orientation=scenario.ut_orientations[:, 0],
-            indoors=scenario.indoor[:, 0],
+            station_orientation=link(scenario.bs_orientations[:, :, None]),
+            terminal_orientation=link(scenario.ut_orientations[:, None]),
+            indoors=link(scenario.indoor[:, None]),
+            large_scale_gain=link(spreads.sf * 10 ** (-loss_db / 10)),
         )
 
 
