@@ -10,10 +10,12 @@ import scipy.io
 
 import csifeed as cf
 from csifeed import cli
+from csifeed.cell.drops import drop_users
 from csifeed.models.factory import Recipe
 from csifeed.schemes.shared import tuning
-from csifeed.studies.running import data, jobs
-from csifeed.studies.running.study_file import read_study
+from csifeed.studies.running import cell_study, data, jobs
+from csifeed.studies.running.cell_study import read_cell_study
+from csifeed.studies.running.study_file import read_study, read_toml
 from csifeed.studies.scoring import sampling
 from csifeed.studies.scoring import score as scoring
 
@@ -38,12 +40,18 @@ def quick(monkeypatch):
     def quick_links(preset, samples, *arguments, **options):
         return simulate_links(preset, min(samples, 40), *arguments, **options)
 
+    def quick_drops(drops, seed=0, **settings):
+        small = {"users": 3, "periods": 12, "array": "1x4x2", "subcarriers": 12}
+        return drop_users(min(drops, 2 + 8 * (drops > 99)), seed, **settings | small)
+
     def few_groups(blocks, users, groups, *rest):
         return sampling.draw_groups(blocks, users, 1, *rest)
 
     monkeypatch.setattr(scoring, "draw_groups", few_groups)
     monkeypatch.setattr(tuning.tuning_groups, "__defaults__", (10,))
     monkeypatch.setattr(Recipe, "fit", quick_fit)
+    for module in (cf, cell_study):
+        monkeypatch.setattr(module, "drop_users", quick_drops)
     for module in (cf, data):
         monkeypatch.setattr(module, "simulate", quick_simulate)
         monkeypatch.setattr(module, "simulate_links", quick_links)
@@ -77,5 +85,8 @@ def test_long_commands_parse_and_links_lead_somewhere(page):
 
 def test_the_bundled_studies_are_valid():
     for path in (*ROOT.glob("src/csifeed/studies/recipes/*.toml"), *ROOT.glob("benchmarks/*.toml")):
+        if "cell" in read_toml(path):
+            assert read_cell_study(path).schemes
+            continue
         for study in (read_study(path), read_study(path, full=True)):
             assert jobs.plan(study, study.on_links(path.parent))

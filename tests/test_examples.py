@@ -36,3 +36,11 @@ def test_own_data(capsys, tmp_path, monkeypatch):
 def test_sionna_precoding(capsys):
     theirs, ours = map(float, re.findall(r"\d+\.\d+", run_example("sionna_precoding.py", capsys)))
     assert theirs < ours == pytest.approx(9.87, abs=0.15)
+
+
+@pytest.mark.xdist_group("cell")
+def test_sionna_link(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["sionna_link.py", "3"])
+    rows = re.findall(r"coded ([\d.]+), abstracted ([\d.]+)", run_example("sionna_link.py", capsys))
+    coded, abstracted = (sum(map(float, column)) for column in zip(*rows, strict=True))
+    assert len(rows) == 3 and coded == pytest.approx(abstracted, rel=0.2)

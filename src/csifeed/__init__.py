@@ -32,11 +32,13 @@ if TYPE_CHECKING:
     from csifeed.models.parts import Station as Station
     from csifeed.models.parts import Terminal as Terminal
     from csifeed.schemes.base import Scheme as Scheme
+    from csifeed.schemes.calibration import with_covariance as with_covariance
     from csifeed.schemes.networks.custom import autoencoder as autoencoder
     from csifeed.studies.results import Results as Results
     from csifeed.studies.running.runner import run_study as run_study
     from csifeed.studies.scoring.evaluation import evaluate as evaluate
     from csifeed.studies.scoring.reconstruction import Reconstruction as Reconstruction
+    from csifeed.studies.scoring.throughput import throughput as throughput
 
 # Names load on first use, which keeps torch out of `csifeed --help`.
 _HOMES = {
@@ -71,6 +73,8 @@ _HOMES = {
     "sgcs": "metrics",
     "simulate": "channels.simulation.drawing",
     "sum_rate": "metrics",
+    "throughput": "studies.scoring.throughput",
+    "with_covariance": "schemes.calibration",
     "train": "models.factory",
 }
 __all__ = [*_HOMES, "precoding"]

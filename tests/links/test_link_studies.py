@@ -13,7 +13,7 @@ baseline = "etype2"
 metric = "sgcs"
 data.train = { preset = "nr-uma", samples = 30, slots = 4, array = "1x4x2", subcarriers = 12 }
 data.test = { preset = "nr-uma", samples = 30, slots = 4, array = "1x4x2", subcarriers = 12 }
-schemes = [{ name = "etype2", combination = [2, 4] }, { name = "pca", bits = 100 }]
+schemes = [{ name = "etype2", combination = [2, 4] }, { name = "pca", bits = 200 }]
 link = { warm_up = 1, groups = 10 }
 
 [sweep]
@@ -33,7 +33,7 @@ def test_ranks_are_swept_and_compared_with_the_codebooks_best_shorter_setting(tm
         (own,), (perfect,) = (
             results.select(label=label, rank=rank) for label in ("pca", "perfect CSI")
         )
-        shorter = [p for p in results.select(label="etype2", rank=rank) if p.bits <= 100]
+        shorter = [p for p in results.select(label="etype2", rank=rank) if p.bits <= 200]
         assert results.points[own.baseline] == max(shorter, key=lambda p: p.metrics["sgcs"].mean)
         assert 0 < own.metrics["sum_rate"].mean < perfect.metrics["sum_rate"].mean
     layers = [own.metrics[f"sgcs_{n}"].mean for n in (1, 2)]

@@ -58,3 +58,17 @@ def test_a_user_of_lower_rank_gets_no_power_for_the_rest():
     )
     with pytest.raises(cf.CsifeedError, match="takes no weights"):
         cf.precoding.layered(mean, 0.1, weights=[1, 2, 3], precoder="rzf")
+
+
+def test_one_call_leads_from_sionnas_tensor_to_a_precoder_for_every_subcarrier():
+    h = cf.simulate_links("nr-uma", 6, slots=2, array="1x4x2", subcarriers=10).h
+    theirs = h.unflatten(0, (3, 2)).movedim(2, 4)[:, :, :, None]
+    links = cf.Links.from_sionna(theirs, array="1x4x2", subband=4)
+    torch.testing.assert_close(links.h, h)
+    feedback = cf.train(links, "type1", rank=2)
+    belief = feedback.decode(feedback.encode(feedback.observe(links)))
+    v = belief.precoders(2, 0.1, precoder="robust_rzf")
+    assert v.shape == (3, 2, 10, 8, 4)
+    own = belief.mean[2:4, 1, ..., 2], 0.1, belief.covariance(2)[2:4, 1]
+    expected = cf.precoding.layered(*own, precoder="robust_rzf").flatten(1)
+    torch.testing.assert_close(v[1, 1, 8:], expected.expand(2, -1, -1), atol=1e-4, rtol=0)

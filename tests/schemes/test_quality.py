@@ -14,11 +14,11 @@ SOLVED, TRAINED = 0.4, 1.0
 FEW = {"bits": 24, "pilots": 6}
 SMALL_NETWORK = {"width": 32, "steps": 150}
 EXPECTED = [
-    ("tap-mixture", "wide", {"bits": 128}, -21.2, SOLVED),
-    ("tap-mixture", "wide", {"bits": 512, "light": True}, -40.2, SOLVED),
-    ("tap-mixture", "narrow", {"bits": 48}, -20.2, SOLVED),
+    ("tap-mixture", "wide", {"bits": 128}, -21.6, SOLVED),
+    ("tap-mixture", "wide", {"bits": 512, "light": True}, -40.9, SOLVED),
+    ("tap-mixture", "narrow", {"bits": 48}, -20.8, SOLVED),
     ("tap-mixture", "eigen", {"bits": 64}, -13.4, SOLVED),
-    ("tap-mixture", "dense", {"bits": 96}, 0, SOLVED),
+    ("tap-mixture", "dense", {"bits": 96}, -30.1, SOLVED),
     ("pilot-mixture", "narrow", {**FEW, "steps": 30}, -15.5, SOLVED),
     ("pilot-mixture", "paths", {**FEW, "steps": 60}, -17.3, SOLVED),
     ("pilot-mixture", "wide", {"bits": 128, "pilots": 3}, -15.2, SOLVED),

@@ -129,3 +129,13 @@ def test_an_altered_byte_is_refused_or_changes_nothing(tmp_path_factory, name, p
     (path := tmp_path_factory.mktemp("altered") / name).write_bytes(data)
     with contextlib.suppress(cf.CsifeedError):
         assert OPENERS[name](path) == OPENERS[name](GOLDEN / name)
+
+
+@pytest.mark.parametrize("model", sorted(GOLDEN.glob("links/*.safetensors")), ids=lambda p: p.stem)
+def test_golden_links_and_their_reports_decode_to_the_same_belief(model):
+    feedback, expected = cf.load_scheme(model), np.load(model.with_name("beliefs.npz"))
+    links = cf.load_links(model.with_name("links.h5"))
+    np.testing.assert_allclose(links.h, expected["h"])
+    belief = feedback.decode(cf.ReportFile.load(model.with_suffix(".reports"), feedback).reports())
+    np.testing.assert_allclose(belief.mean, expected[f"{model.stem}/mean"], atol=1e-3)
+    np.testing.assert_allclose(belief.covariance(), expected[f"{model.stem}/covariance"], atol=1e-3)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import csifeed as cf
 from csifeed import cli
+from csifeed.models.factory import Recipe
 from csifeed.schemes.registry import scheme_class
 from csifeed.studies.axes import AXES
 from csifeed.studies.findings import Place
@@ -108,15 +109,15 @@ def test_a_target_gives_the_fewest_pilots_and_bits_whose_whole_interval_reaches_
 
 def test_only_what_a_change_touches_runs_again(study, small, monkeypatch):
     calls = []
-    for name in ("fit_scheme", "score"):
-        real = getattr(jobs, name)
-        monkeypatch.setattr(jobs, name, lambda *a, n=name, f=real: calls.append(n) or f(*a))
+    for owner, name in ((Recipe, "fit"), (jobs, "score")):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, n=name, f=real: calls.append(n) or f(*a))
     monkeypatch.setattr(cf.Results, "save", lambda *_: None)
 
     def work():
         calls.clear()
         cf.run_study(study, study.parent / "out")
-        return calls.count("fit_scheme"), calls.count("score")
+        return calls.count("fit"), calls.count("score")
 
     assert work() == (4, 16)
     assert work() == (0, 0)
@@ -320,7 +321,7 @@ def test_another_test_file_meets_the_same_models(study, small, monkeypatch):
     study.write_text(PCA)
     first = cf.run_study(study, study.parent / "a", cache=study.parent / "cache")
     small("narrow")[0].split()[2].save(study.parent / "test.h5")
-    monkeypatch.setattr(jobs, "fit_scheme", None)
+    monkeypatch.setattr(Recipe, "fit", None)
     second = cf.run_study(
         study, study.parent / "b", cache=study.parent / "cache", test=study.parent / "test.h5"
     )

@@ -1,4 +1,4 @@
-"""From SINRs to delivered bits, by `sionna.sys`. Make and use it inside `sionna_stream`."""
+"""From SINRs to delivered bits, by `sionna.sys`. Use it inside `sionna_stream`."""
 
 from functools import cache
 from typing import Any

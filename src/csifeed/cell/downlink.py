@@ -11,6 +11,7 @@ from torch import Tensor
 
 from csifeed.cell.abstraction import LinkAdaptation
 from csifeed.cell.drops import Drops
+from csifeed.cell.quality import thresholds_db
 from csifeed.cell.scheduling import SCHEDULERS, equal_powers, expected_sinrs
 from csifeed.cell.uplink import Knowledge, Uplink, perfect_knowledge
 from csifeed.channels.simulation.sionna_source import sionna_stream
@@ -25,6 +26,8 @@ from csifeed.tensors import TINY, as_tensor, seeded
 DATA_SHARE = 10 / 15
 BLOCK_MS = 1.0
 FAIRNESS_PERIODS = 10  # over which a user's past throughput is averaged
+LEAST_AVERAGE = 0.05  # over the users' mean; it bounds the weight of one who has had nothing
+USUAL_PRECODERS = ("rzf", "statistical_wmmse")
 
 
 class Operation(Record):
@@ -35,7 +38,6 @@ class Operation(Record):
     loss: float = Field(0.0, ge=0, lt=1)  # the share of lost reports
     warm_up: NonNegativeInt = 10  # the periods that are not counted
     scheduler: str | Callable = "multi-user"
-    precoder: str | Callable = "statistical_wmmse"
 
     @field_validator("scheduler")
     @classmethod
@@ -53,7 +55,7 @@ class Served(Record):
     """Means over the counted periods, for each drop."""
 
     throughputs: list[list[float]]  # [drop, user], in Mbit/s
-    ranks: list[float]  # that the terminals chose
+    mean_rank: list[float]  # that the terminals chose
     paired_users: list[float]
     uplink_bits: list[float]  # of a report, with rank and quality
 
@@ -70,74 +72,90 @@ def serve(
     drops: Drops,
     models: Sequence[Feedback],
     lengths: Sequence[int],
+    precoders: Sequence[str | Callable],
     operation: Operation,
     seed: int,
-) -> Served:
-    """`models` ascend in rank, and have reports of `lengths`. With none, the CSI is perfect."""
-    layout, shape = drops.links.layout, drops.sinr_db.shape
+) -> list[Served]:
+    """What each of `precoders` makes of the same reports.
+
+    `models` ascend in rank, and have reports of `lengths`. With none, the CSI is perfect.
+    """
+    layout, h, sinrs = drops.links.layout, drops.links.h, 10 ** (drops.sinr_db.flatten() / 10)
     operation.check_periods(layout.slots)
-    h, sinrs = drops.links.h, 10 ** (drops.sinr_db.flatten() / 10)
-    assert layout.period_ms is not None and layout.spacing_hz is not None
-    blocks = max(1, round(layout.period_ms / BLOCK_MS))
-    elements = (
-        DATA_SHARE * layout.spacing_hz * layout.subcarriers * layout.period_ms / 1000 / blocks
-    )
     noise, losses = seeded(seed, 1), seeded(seed, 2)
-    subband_of = torch.arange(layout.subcarriers) // layout.subband
+    allowed = torch.tensor(operation.ranks).unique()
+    with sionna_stream(seeded(seed)):
+        thresholds_db()  # Sionna loads here, apart from the caller's random streams
+    uplink = Uplink(models, lengths, sinrs) if models else None
+    stations = [_BaseStation(drops, _precoder(choice), operation, seed) for choice in precoders]
     pending: deque[Knowledge] = deque()
-    average, counted = torch.zeros(shape), []
-    with sionna_stream(seeded(seed, 3)):
-        uplink, adaptation = (
-            Uplink(models, lengths, sinrs) if models else None,
-            LinkAdaptation(*shape),
-        )
-        for period, channels in enumerate(h.unbind(1)):
-            if uplink is not None and period + operation.delay < layout.slots:
-                arrives = torch.rand(len(h), generator=losses) >= operation.loss
-                pending.append(uplink.step(channels, arrives, noise))
-            if period < operation.delay:
-                continue
-            allowed = torch.tensor(sorted(operation.ranks))
+    for period, channels in enumerate(h.unbind(1)):
+        if uplink is not None and period + operation.delay < layout.slots:
+            arrives = torch.rand(len(h), generator=losses) >= operation.loss
+            pending.append(uplink.step(channels, arrives, noise))
+        if period >= operation.delay:
             known = (
                 pending.popleft() if uplink else perfect_knowledge(channels, sinrs, layout, allowed)
             )
-            # Before anything has arrived, all users count alike.
-            weights = 1 / (average + 0.05 * average.mean(1, keepdim=True) + 1)
-            sending = _transmission(known, weights, operation, seed)
-            by_frequency = channels.unflatten(0, shape).movedim(-1, 1)
-            real = irc_sinrs(by_frequency, sending.v[:, subband_of], 1 / sinrs.view(shape)[:, None])
-            expected, real = (
-                x.clamp_min(TINY) * sending.sent[:, None] for x in (sending.expected, real)
+            for station in stations:
+                station.transmit(period, known, channels)
+    return [station.served() for station in stations]
+
+
+class _BaseStation:
+    """That of each drop, with its users' past throughputs and outer loops."""
+
+    def __init__(self, drops: Drops, precoder: Precoder, operation: Operation, seed: int) -> None:
+        self.precoder, self.operation, self.seed = precoder, operation, seed
+        layout, self.noise = drops.links.layout, 10 ** (-drops.sinr_db[:, None] / 10)
+        assert layout.period_ms is not None and layout.spacing_hz is not None
+        self.period_ms, self.blocks = layout.period_ms, max(1, round(layout.period_ms / BLOCK_MS))
+        seconds = self.period_ms / 1000 / self.blocks
+        self.elements = DATA_SHARE * layout.spacing_hz * layout.subcarriers * seconds
+        self.subband_of = torch.arange(layout.subcarriers) // layout.subband
+        self.average, self.block_errors = torch.zeros(drops.sinr_db.shape), seeded(seed, 3)
+        self.adaptation = LinkAdaptation(*self.average.shape)
+        self.counted: list[Tensor] = []
+
+    def transmit(self, period: int, known: Knowledge, channels: Tensor) -> None:
+        shape, settling = self.average.shape, period < self.operation.warm_up
+        # Before anything has arrived, all users count alike.
+        weights = 1 / (self.average + LEAST_AVERAGE * self.average.mean(1, keepdim=True) + 1)
+        sending = _transmission(known, weights, self.operation.scheduler, self.precoder, self.seed)
+        by_frequency = channels.unflatten(0, shape).movedim(-1, 1)
+        real = irc_sinrs(by_frequency, sending.v[:, self.subband_of], self.noise)
+        expected, real = (
+            x.clamp_min(TINY) * sending.sent[:, None] for x in (sending.expected, real)
+        )
+        allocated, bits = (self.elements * sending.sent.sum(2)).int(), torch.zeros(shape)
+        with sionna_stream(self.block_errors):
+            for _ in range(self.blocks):
+                bits += self.adaptation.transmit(expected, real, allocated, settling)
+        self.average.lerp_(bits, 1 / min(FAIRNESS_PERIODS, period + 1 - self.operation.delay))
+        if not settling:
+            paired = sending.sent.any(2).sum(1, keepdim=True).expand(shape)
+            ranks, reported = known.ranks.view(shape), known.bits.view(shape)
+            self.counted.append(
+                torch.stack([bits / self.period_ms / 1000, ranks, paired, reported])
             )
-            allocated, settling = (elements * sending.sent.sum(2)).int(), period < operation.warm_up
-            bits = sum(
-                adaptation.transmit(expected, real, allocated, settling) for _ in range(blocks)
-            )
-            average += (bits - average) / min(FAIRNESS_PERIODS, period + 1 - operation.delay)
-            if not settling:
-                paired = sending.sent.any(2).sum(1, keepdim=True).expand(shape)
-                rate = torch.as_tensor(bits) / layout.period_ms / 1000
-                counted.append(
-                    torch.stack([rate, known.ranks.view(shape), paired, known.bits.view(shape)])
-                )
-    rates, *others = torch.stack(counted).mean(0)
-    ranks, paired_users, uplink_bits = (x.mean(1).tolist() for x in others)
-    return Served(
-        throughputs=rates.tolist(), ranks=ranks, paired_users=paired_users, uplink_bits=uplink_bits
-    )
+
+    def served(self) -> Served:
+        rates, *others = torch.stack(self.counted).mean(0)
+        ranks, paired, bits = (x.mean(1).tolist() for x in others)
+        return Served(
+            throughputs=rates.tolist(), mean_rank=ranks, paired_users=paired, uplink_bits=bits
+        )
 
 
 def _transmission(
-    known: Knowledge, weights: Tensor, operation: Operation, seed: int
+    known: Knowledge, weights: Tensor, scheduler: str | Callable, precoder: Precoder, seed: int
 ) -> _Transmission:
     mean, covariance = (
         x.unflatten(0, weights.shape).transpose(1, 2) for x in (known.mean, known.covariance)
     )
     drops, subbands, users, layers, _ = mean.shape
-    choice = operation.scheduler
-    sent = as_tensor(
-        (SCHEDULERS[choice] if isinstance(choice, str) else choice)(mean, covariance, weights)
-    )
+    schedule = SCHEDULERS[scheduler] if isinstance(scheduler, str) else scheduler
+    sent = as_tensor(schedule(mean, covariance, weights))
     if sent.shape != (drops, users, layers) or sent.dtype != torch.bool:
         raise CsifeedError(
             f"a scheduler must give booleans [drop, user, layer] {(drops, users, layers)}"
@@ -152,9 +170,7 @@ def _transmission(
         (x[place] * used.view(*used.shape, *[1] * (x.ndim - 3))).transpose(1, 2)
         for x in (mean, covariance)
     )
-    found = _precoder(operation.precoder)(
-        own.flatten(0, 1), lambda: errors.flatten(0, 1), 1.0, seed
-    )
+    found = precoder(own.flatten(0, 1), lambda: errors.flatten(0, 1), 1.0, seed)
     found = equal_powers(found.unflatten(0, (drops, subbands)), used[:, None])
     v, expected = torch.zeros_like(mean), torch.zeros(mean.shape[:4])
     v[place] = found.permute(0, 3, 1, 2)

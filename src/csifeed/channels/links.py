@@ -1,7 +1,7 @@
 """A set of links: channels to terminals with several antennas, over one slot or many."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -82,6 +82,20 @@ class Links(ChannelSet[LinkLayout]):
         self._hold(whole.h.view(-1, *layout.shape), layout, whole.factors, labels)
         self.form, self.left_out = self.form.of_rows(len(raw)), whole.left_out
         self.warnings = whole.warnings
+
+    @classmethod
+    def from_sionna(cls, h: TensorLike, **options: Any) -> Self:
+        """From Sionna's frequency responses, with the `options` of the constructor.
+
+        They are `[batch, receiver, receive antenna, transmitter, antenna, symbol, subcarrier]`,
+        with one transmitter. Links run over the batch and its receivers; each symbol is a slot.
+        """
+        h = as_complex(h)
+        if h.ndim != 7 or h.shape[3] != 1:
+            raise CsifeedError(
+                f"Sionna's responses have 7 axes and one transmitter, not {tuple(h.shape)}"
+            )
+        return cls(h[:, :, :, 0].flatten(0, 1).movedim(3, 1), **options)
 
     def scaled_like(self, layout: Layout) -> Self:
         try:

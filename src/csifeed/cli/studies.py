@@ -81,8 +81,8 @@ def evaluate(
     bits: list[int]
         The report lengths. By default, each model's own.
     precoder: str
-        mrt, zf, rzf, wmmse, stochastic_wmmse or statistical_wmmse. By default the last for
-        a belief with a covariance, else wmmse.
+        mrt, zf, rzf, robust_rzf, wmmse, stochastic_wmmse, statistical_wmmse, or best. By default
+        statistical_wmmse for a belief with a covariance, else wmmse.
     reconstruction: Path
         Estimates made elsewhere, stored as the data is: in its shape, order and scale.
     declared_bits: int
@@ -163,7 +163,7 @@ def run(
     """
     import csifeed as cf
     from csifeed.studies.reporting.output import PAGE
-    from csifeed.studies.running.runner import folder_for
+    from csifeed.studies.running.folder import folder_for
 
     results = cf.run_study(
         study,
@@ -184,7 +184,16 @@ def run(
 
 def reproduce(
     name: Literal[
-        "vqvae", "scenet", "two-path", "nr", "wideband", "pilots", "measured", "layers", "time"
+        "vqvae",
+        "scenet",
+        "two-path",
+        "nr",
+        "wideband",
+        "pilots",
+        "measured",
+        "layers",
+        "time",
+        "throughput",
     ],
     /,
     *,
@@ -245,6 +254,7 @@ def _show(results: "Results", page: Path | None, as_json: bool) -> None:
     from csifeed.studies.reporting.answer import answer
     from csifeed.studies.reporting.table_formats import as_text
     from csifeed.studies.reporting.tables import (
+        cell_table,
         layer_table,
         main_table,
         savings_table,
@@ -254,7 +264,8 @@ def _show(results: "Results", page: Path | None, as_json: bool) -> None:
     if as_json:
         print(results.to_json(indent=None))
         return
-    print(as_text(main_table(results, brief=True)))
+    cell = cell_table(results)
+    print(as_text(cell if cell.rows else main_table(results, brief=True)))
     for table in (layer_table(results), savings_table(results), target_table(results)):
         if table.rows:
             print(f"\n{table.title}\n{as_text(table)}")

@@ -18,9 +18,9 @@ from csifeed.links.rows import estimated, rows_of
 from csifeed.links.settings import LinkSettings
 from csifeed.metrics import squared_cosines
 from csifeed.schemes.base import Covariance
+from csifeed.schemes.measured_errors import SNRS_DB
 from csifeed.tensors import TINY, energy, identity_like, seeded, trace, unit
 
-SNRS_DB = (-10.0, 0.0, 10.0, 20.0, 40.0)  # the last stands for no noise
 LENGTHS, AGES, LINKS = 8, 4, 100
 # The share that a slot leaves: at most, and where the training links have too few slots to tell.
 SLOWEST_AGEING, ASSUMED_AGEING = 0.999, 0.9

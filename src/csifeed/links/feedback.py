@@ -161,7 +161,9 @@ class Feedback(Model):
                 slots.append(covariance)
             covariances.append(slots)
         by_slot = [joined_covariance(batches) for batches in zip(*covariances, strict=True)]
-        return LinkBelief(mean, by_slot, self.up_to)
+        width = self.layout.subband if self.link.target == "layers" else 1
+        widths = [len(part) for part in torch.arange(self.layout.subcarriers).split(width)]
+        return LinkBelief(mean, by_slot, self.up_to, widths)
 
     @torch.no_grad()
     @checked

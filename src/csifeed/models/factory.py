@@ -16,6 +16,7 @@ from csifeed.links.joint.scheme import LayerMixture
 from csifeed.links.settings import LINK_KEYS, LinkSettings
 from csifeed.schemes.base import Scheme, Settings
 from csifeed.schemes.factory import configure, empty_model, fit_scheme
+from csifeed.schemes.measured_errors import MeasuredErrors
 from csifeed.schemes.training_data import TrainingData
 from csifeed.storage.atomic import PathLike
 from csifeed.storage.formats import MODEL
@@ -122,6 +123,8 @@ def restore(
     device: str | torch.device,
 ) -> Trained:
     model.trained_on = tensors["trained_on"]
+    if (shapes := tensors.get("measured_errors.shapes")) is not None:
+        model.measured_errors = MeasuredErrors(*shapes.shape[:2])
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:

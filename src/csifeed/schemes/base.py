@@ -17,6 +17,7 @@ from csifeed.channels.layout import Layout
 from csifeed.channels.scaling import equal_subbands
 from csifeed.errors import CsifeedError, Record
 from csifeed.estimation.pilots import add_noise, noise_variance
+from csifeed.schemes.measured_errors import MeasuredErrors
 from csifeed.schemes.model import End, Model, check_snr, listed
 from csifeed.tensors import (
     TensorLike,
@@ -92,6 +93,7 @@ class Scheme(Model):
         self.settings, self.structure = settings, structure
         self.pilot_matrix: Tensor | None
         self.register_buffer("pilot_matrix", None)
+        self.measured_errors: MeasuredErrors | None = None  # `with_covariance` sets them
 
     @classmethod
     @abstractmethod
@@ -219,6 +221,8 @@ class Scheme(Model):
             if covariance is not None:
                 covariances.append(covariance)
         mean[..., list(self.layout.nulls)] = 0
+        if self.measured_errors is not None:
+            return Belief(*self.measured_errors.belief(mean, report.shape[1], snr_db), self.up_to)
         return Belief(mean, joined_covariance(covariances) if covariances else None, self.up_to)
 
     @checked

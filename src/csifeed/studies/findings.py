@@ -29,6 +29,8 @@ class Metric(NamedTuple):
 
 METRICS = {
     "sum_rate": Metric("Sum-rate", "bit/s/Hz", 2, +1),
+    "throughput": Metric("Mean throughput", "Mbit/s", 2, +1),
+    "edge_throughput": Metric("5% throughput", "Mbit/s", 2, +1),
     "percent_of_perfect": Metric("Share of perfect CSI", "%", 1, +1),
     "nmse_db": Metric("NMSE", "dB", 2, -1),
     "truncated_nmse_db": Metric("Truncated NMSE", "dB", 2, -1),
@@ -36,6 +38,9 @@ METRICS = {
     "sgcs": Metric("SGCS", "0 to 1", 3, +1),
     **{f"sgcs_{n}": Metric(f"Layer {n}", "SGCS", 3, +1) for n in range(1, LISTED_LAYERS + 1)},
     "subspace_sgcs": Metric("Subspace", "SGCS", 3, +1),
+    "mean_rank": Metric("Rank", "mean", 2, +1),
+    "paired_users": Metric("Paired users", "mean", 1, +1),
+    "uplink_bits": Metric("Uplink", "bits a report", 0, -1),
     "cosine": Metric("Cosine similarity", "0 to 1", 3, +1),
 }
 
@@ -91,6 +96,7 @@ class Point(Place):
     # These metrics minus those of `points[baseline]`, on the same channels, groups and noise.
     baseline: int | None = None
     differences: dict[str, Estimate] = {}
+    distribution: list[float] = []  # in a cell: the users' throughputs at even steps from 0 to 100%
 
 
 class Failure(Record):

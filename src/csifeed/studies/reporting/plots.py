@@ -43,6 +43,9 @@ def figures(results: Findings) -> dict[str, Figure]:
     wanted += ["sgcs"] if results.layout.subcarriers > 1 else []
     made: dict[str, Figure] = {}
     with matplotlib.rc_context(STYLE):
+        if "throughput" in present:
+            made = {f"{m}-1": _uplink_figure(results, m) for m in ("throughput", "edge_throughput")}
+            return made | {"distribution": _distribution_figure(results)}
         for metric in dict.fromkeys(m for m in wanted if m in present):
             points = [p for p in results.points if metric in p.metrics]
             views: list[Any] = list(_views(points)) or [(None, {}, points)]
@@ -189,4 +192,36 @@ def _cost_figure(results: Findings, points: list[Point]) -> Figure:
     plot.xaxis.set_major_formatter(EngFormatter(sep=""))
     plot.xaxis.set_minor_formatter(NullFormatter())
     plot.set(ylabel=METRICS[results.metric].heading, title=caption(condition | {"bits": bits}))
+    return _with_legend(figure, handles)
+
+
+def _uplink_figure(results: Findings, metric: str) -> Figure:
+    """A throughput against the bits of a report, with its rank and quality."""
+    handles: dict[str, Any] = {}
+    figure = Figure(layout="constrained")
+    plot = figure.subplots()
+    for name, line in _lines(results.points, "bits").items():
+        style, (y, margin) = _style(results, line[0]), _values(line, metric)
+        if line[0].is_reference:
+            handles[name] = plot.axhline(y[0], **style)
+        else:
+            x = _values(line, "uplink_bits")[0]
+            handles[name] = plot.errorbar(x, y, margin, markersize=4.5, capsize=2, **style)
+    plot.set(xlabel=METRICS["uplink_bits"].heading, ylabel=METRICS[metric].heading)
+    return _with_legend(figure, handles)
+
+
+def _distribution_figure(results: Findings) -> Figure:
+    """Each line at its length nearest to the one that most lines share."""
+    lengths = [p.budget for p in results.points if p.budget]
+    bits = max(lengths, key=lengths.count, default=0)
+    figure = Figure(layout="constrained")
+    plot, handles = figure.subplots(), {}
+    for name, line in _lines(results.points, "bits").items():
+        point = min(line, key=lambda p: abs((p.budget or 0) - bits))
+        shares = np.linspace(0, 100, len(point.distribution))
+        style: dict[str, Any] = _style(results, point) | {"marker": None}
+        label = name + f", {point.bits} bits" * bool(point.bits)
+        handles[label] = plot.plot(point.distribution, shares, **style)[0]
+    plot.set(xlabel="User throughput (Mbit/s)", ylabel="Users with less (%)")
     return _with_legend(figure, handles)

@@ -73,6 +73,39 @@ def difference_table(results: Findings) -> Table:
     return Table("Paired differences", headings, rows, text_columns=2)
 
 
+def cell_table(results: Findings) -> Table:
+    """Throughputs, with their paired gains over the baseline's best of that length or less."""
+    rates, others = ("throughput", "edge_throughput"), ("mean_rank", "paired_users", "uplink_bits")
+    rows = []
+    for point in (p for p in results.points if "throughput" in p.metrics):
+        row = [point.line, str(point.bits or "-")]
+        for name in rates:
+            gain, difference = "", point.differences.get(name)
+            if (
+                point.baseline is not None
+                and difference
+                and (base := results.points[point.baseline].metrics[name].mean)
+            ):
+                margin = (
+                    ""
+                    if difference.high is None
+                    else f" ± {100 * (difference.high - difference.mean) / base:.1f}"
+                )
+                gain = f"{100 * difference.mean / base:+z.1f}{margin}"
+            row += [point.metrics[name].text(2), gain]
+        rows.append(
+            row
+            + [
+                f"{point.metrics[m].mean:.{METRICS[m].digits}f}" if m in point.metrics else "-"
+                for m in others
+            ]
+        )
+    paired = [heading for name in rates for heading in (METRICS[name].heading, "Gain (%)")]
+    return Table(
+        "User throughput", ["Scheme", "Bits", *paired, *(METRICS[m].heading for m in others)], rows
+    )
+
+
 def layer_table(results: Findings) -> Table:
     """As in a 3GPP contribution: each layer's SGCS, and its gain over the baseline in percent."""
     points = [p for p in results.points if "sgcs_1" in p.metrics]
@@ -163,7 +196,15 @@ def cost_table(results: Findings) -> Table:
 
 
 def all_tables(results: Findings) -> list[Table]:
-    makers = (target_table, layer_table, main_table, difference_table, savings_table, cost_table)
+    makers = (
+        target_table,
+        cell_table,
+        layer_table,
+        main_table,
+        difference_table,
+        savings_table,
+        cost_table,
+    )
     return [table for make in makers if (table := make(results)).rows]
 
 

@@ -1,32 +1,31 @@
 """A study as independent jobs: each fits one model, and scores it at all its points."""
 
-import logging
 import math
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from csifeed.array import Array
 from csifeed.errors import CsifeedError, unknown
-from csifeed.models.factory import Recipe, Trained, load_scheme
+from csifeed.models.factory import Recipe, Trained
 from csifeed.precoding.registry import precoder_for
-from csifeed.schemes.base import Settings
+from csifeed.schemes.base import Scheme, Settings
+from csifeed.schemes.calibration import with_covariance
+from csifeed.schemes.factory import hold_back
 from csifeed.studies.axes import CONDITION_AXES, MODEL_AXES
 from csifeed.studies.findings import PERFECT_CSI, Failure, Place, check_points
 from csifeed.studies.running.cache import Cache, key_of
 from csifeed.studies.running.code_identity import code_of
 from csifeed.studies.running.data import StudyData
+from csifeed.studies.running.models import cached_model
 from csifeed.studies.running.study_file import Entry, Link, Study, Sweep, Training
-from csifeed.studies.scoring.condition import Condition, Score
+from csifeed.studies.scoring.condition import BEST, Condition, Score
 from csifeed.studies.scoring.evaluation import describe, place_at, prepared, shown_lengths
 from csifeed.studies.scoring.score import score
-from csifeed.training.run import TrainingRun, usable_device
-
-log = logging.getLogger(__name__)
+from csifeed.training.run import usable_device
 
 
 @dataclass(frozen=True)
@@ -183,46 +182,26 @@ def _label(
 
 
 def run_job(job: Job, data: StudyData, cache: Cache, device: str) -> Outcome:
-    """A job's scores, or why it failed; a failure must not cost the other jobs."""
-    try:
-        model, model_key = _model(job, data, cache, device)
-        return list(_scores(job, model, model_key, data, cache, device))
-    except Exception as error:
-        log.debug("%s failed", job, exc_info=True)
-        cause = (
-            str(error) if isinstance(error, CsifeedError) else f"{type(error).__name__}: {error}"
-        )
-        return Failure(job=str(job), message=" ".join(cause.split()))
+    model, model_key = _model(job, data, cache, device)
+    return list(_scores(job, model, model_key, data, cache, device))
 
 
 def _model(job: Job, data: StudyData, cache: Cache, device: str) -> tuple[Trained | None, str]:
     if job.scheme is None or job.settings is None or job.training is None:
         return None, PERFECT_CSI
-    training, validation, _ = data.open()
     recipe = Recipe.of(job.scheme, job.settings, data.links)
-    family = recipe.family
-    limits = job.training.model_dump()
-    key = key_of(
-        data.training_key,
-        family.name,
-        code_of(f"csifeed.{'links' if data.links else 'schemes'}.factory", family, *family.made_of),
-        recipe.settings.model_dump(),
-        recipe.link and recipe.link.model_dump(),
-        limits,
-        job.seed,
-        device,
+    model, key = cached_model(
+        recipe, lambda: data.open()[:2], data.training_key, job.training, job.seed, cache, device
     )
+    if isinstance(model, Scheme) and any(map(_needs_covariance, job.precoders)):
+        training, validation, _ = data.open()
+        model = with_covariance(model, validation or hold_back(training, job.seed)[1])
+        key += "".join(code_of(with_covariance))
+    return model, key
 
-    def fit(out: Path, scratch: Path) -> None:
-        run = TrainingRun.starting_now(**limits, seed=job.seed, device=device)
-        run = replace(run, checkpoints=scratch)
-        started = time.monotonic()
-        recipe.fit(training, validation, run).save(out)
-        log.info("trained in %.0f s", time.monotonic() - started)
 
-    model = load_scheme(cache.fetch("models", key, ".safetensors", fit), device)
-    # A fit by `minutes` does not repeat, so scores belong to the file and not only to its key.
-    return model, key + model.fingerprint
+def _needs_covariance(precoder: str | None) -> bool:
+    return precoder is not None and (precoder == BEST or precoder_for(precoder).robust)
 
 
 def _scores(
@@ -265,7 +244,7 @@ def _scores(
 
 
 def _precoder_code(name: str | None) -> list[str]:
-    return code_of(precoder_for(name).function) if name else []
+    return code_of(precoder_for(name).function) if name and name != BEST else []
 
 
 def _on_array(model: Any, test: Any, array: Array | None) -> tuple[Any, Any]:

@@ -1,8 +1,5 @@
 """Running a study file, here or on a Dask cluster."""
 
-import logging
-from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,19 +7,17 @@ from csifeed.arguments import checked
 from csifeed.errors import CsifeedError
 from csifeed.storage.atomic import PathLike
 from csifeed.studies.findings import Failure
-from csifeed.studies.reporting.output import check_output, remove_results
 from csifeed.studies.results import Results
 from csifeed.studies.running.cache import Cache
+from csifeed.studies.running.cell_study import run_cell_study
 from csifeed.studies.running.data import prepare
+from csifeed.studies.running.dispatch import run_jobs
 from csifeed.studies.running.feasibility import check_feasible
+from csifeed.studies.running.folder import claim, save
 from csifeed.studies.running.jobs import Job, Outcome, baseline_label, plan, run_job
-from csifeed.studies.running.study_file import read_study
+from csifeed.studies.running.study_file import read_study, read_toml
 from csifeed.studies.scoring.summary import Scored, summarize
 from csifeed.training.run import usable_device
-
-log = logging.getLogger(__name__)
-
-INCOMPLETE = "incomplete"
 
 
 @checked
@@ -55,24 +50,27 @@ def run_study(
         1
     """
     path, out = Path(path), Path(out)
+    store = Cache(Path(cache or out / "cache").resolve())
+    if "cell" in read_toml(path):
+        if full or test or device != "cpu":
+            raise CsifeedError("a study of a cell runs on the CPU, and has no [full] or test file")
+        return run_cell_study(path, out, force, store, scheduler)
     study = read_study(path, full)
     description = study.model_dump(mode="json", exclude={"full"}, exclude_defaults=True)
     other_test = None if test is None else Path(test).absolute()
     if other_test is not None:
         description["scored_on"] = str(test)
-    force = force or _holds_run_of(out, description)
-    check_output(out, force)
+    force = claim(out, description, force)
     data_folder = Path(data_folder or path.parent)
     jobs = plan(study, links := study.on_links(data_folder))
     plan(read_study(path, not full), links)  # a mistake under [full] should not wait for long
     baseline = baseline_label(study, jobs)
     hardware = usable_device("cpu" if scheduler else device)
-    store = Cache(Path(cache or out / "cache").resolve())
     data = prepare(study, data_folder, store, other_test)
     training, _, scored_on = data.open()
     check_feasible(study, jobs, training, scored_on)
     run = partial(run_job, data=data, cache=store, device=device)
-    outcomes = _on_cluster(run, jobs, scheduler) if scheduler else _here(run, jobs)
+    outcomes = run_jobs(run, jobs, scheduler)
     scored, failures = _collect(jobs, outcomes, len(study.sweep.seeds))
     results = summarize(
         scored,
@@ -88,53 +86,8 @@ def run_study(
         seeds=study.sweep.seeds,
         study=description,
     )
-    folder = folder_for(results, out)
-    results.save(folder, force or folder != out, scored_on)
-    if folder == out:
-        remove_results(out / INCOMPLETE)
+    save(results, out, force, scored_on)
     return results
-
-
-def folder_for(results: Results, out: Path) -> Path:
-    """`out`, unless these results lack something and it holds some that are more complete."""
-    with suppress(CsifeedError):
-        if results.failures and len(Results.load(out).failures) < len(results.failures):
-            return out / INCOMPLETE
-    return out
-
-
-def _holds_run_of(out: Path, description: dict) -> bool:
-    return (out / "results.json").is_file() and Results.load(out).study == description
-
-
-def _here(run: Callable[[Job], Outcome], jobs: list[Job]) -> list[Outcome]:
-    outcomes = []
-    for number, job in enumerate(jobs, 1):
-        log.info("job %d of %d: %s", number, len(jobs), job)
-        outcomes.append(run(job))
-    return outcomes
-
-
-def _on_cluster(run: Callable[[Job], Outcome], jobs: list[Job], scheduler: str) -> list[Outcome]:
-    try:
-        from distributed import Client, KilledWorker
-    except ImportError as error:
-        raise CsifeedError("a scheduler needs Dask; install csifeed's extra `cluster`") from error
-    try:
-        client = Client(scheduler, timeout=15, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise CsifeedError(f"no Dask scheduler answers at {scheduler}") from error
-    with client:
-        # The scheduler hands the job of a worker that dies to another one.
-        futures = [client.submit(run, job, pure=False) for job in jobs]
-        outcomes: list[Outcome] = []
-        for job, future in zip(jobs, futures, strict=True):
-            try:
-                outcomes.append(future.result())
-            except KilledWorker:
-                outcomes.append(Failure(job=str(job), message="its workers kept dying"))
-            log.info("job %d of %d ended: %s", len(outcomes), len(jobs), job)
-        return outcomes
 
 
 def _collect(

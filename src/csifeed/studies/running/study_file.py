@@ -26,7 +26,7 @@ from csifeed.links.settings import LINK_KEYS
 from csifeed.precoding.registry import precoder_for
 from csifeed.studies.axes import AXES, LINK_AXES
 from csifeed.studies.findings import METRICS
-from csifeed.studies.scoring.condition import WARM_UP
+from csifeed.studies.scoring.condition import BEST, WARM_UP
 from csifeed.studies.scoring.sampling import MOST_GROUPS
 
 T = TypeVar("T")
@@ -36,7 +36,9 @@ Values = Annotated[
     BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
     AfterValidator(lambda values: list({str(value): value for value in values}.values())),
 ]
-Precoder = Annotated[str, AfterValidator(lambda name: precoder_for(name).name)]
+Precoder = Annotated[
+    str, AfterValidator(lambda name: name if name == BEST else precoder_for(name).name)
+]
 Pilots = PositiveInt | Literal["all"]
 
 
@@ -212,16 +214,20 @@ class Study(Record):
         )
 
 
-def read_study(path: Path, full: bool = False) -> Study:
-    """With `full`, the file's `[full]` tables override its data and every scheme's settings."""
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise CsifeedError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise CsifeedError(f"{path} is not UTF-8 text, as TOML must be") from error
     except tomllib.TOMLDecodeError as error:
         raise CsifeedError(f"{path} is not valid TOML: {error}") from error
+
+
+def read_study(path: Path, full: bool = False) -> Study:
+    """With `full`, the file's `[full]` tables override its data and every scheme's settings."""
+    values = read_toml(path)
     study = Study.parse(values, str(path))
     changes = study.full.get("schemes", {})
     names = [entry.name for entry in study.schemes if entry.name]

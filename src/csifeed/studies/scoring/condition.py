@@ -10,6 +10,8 @@ from csifeed.errors import Record
 from csifeed.precoding.registry import Precoder, precoder_for
 from csifeed.studies.scoring.sampling import MOST_GROUPS
 
+BEST = "best"  # as a precoder: whichever of `CANDIDATES` gives the highest sum-rate
+CANDIDATES = ("statistical_wmmse", "robust_rzf", "wmmse")
 WARM_UP = 5  # the first reports of a link, in which memory and prediction start, are not scored
 MOST_SUBBANDS = 128
 
@@ -34,7 +36,8 @@ class Condition(Record):
     def _complete(self) -> "Condition":
         if self.users is not None and self.snr_db is None:
             raise ValueError("a sum-rate needs snr_db as well as users")
-        if self.precoder is not None:
+        if self.precoder not in (None, BEST):
+            assert self.precoder is not None
             precoder_for(self.precoder)
         return self
 

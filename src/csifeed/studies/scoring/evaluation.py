@@ -54,7 +54,8 @@ def evaluate(
         snr_db: Of the pilots and the link. None observes without noise.
         bits: By default each scheme's own lengths. A scheme with one length always uses it.
         precoder: A name, or a function as for `precoding.register`. By default it is
-            `statistical_wmmse` for a belief with a covariance, and `wmmse` otherwise.
+            `statistical_wmmse` for a belief with a covariance, and `wmmse` otherwise. "best" takes
+            the best of those and `robust_rzf`.
         seed: Decides the noise and the groups.
         groups: The least number of user groups.
         subband: So many subcarriers share the precoder of their centre.

@@ -1,18 +1,22 @@
 """One scheme under one condition: its metrics on each block of test channels."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from csifeed.channels.dataset import Channels
 from csifeed.channels.links import Links
 from csifeed.errors import CsifeedError
-from csifeed.precoding.registry import precoder_for
+from csifeed.precoding.registry import Precoder, precoder_for
 from csifeed.studies.scoring.channel_trial import channel_trial
-from csifeed.studies.scoring.condition import Condition, Score
+from csifeed.studies.scoring.condition import BEST, CANDIDATES, Condition, Score
 from csifeed.studies.scoring.link_trial import link_trial
 from csifeed.studies.scoring.sampling import deal_blocks, draw_groups
 from csifeed.tensors import rows_per_batch
+
+BEST_LABEL = "best precoder"
 
 
 def score(
@@ -36,19 +40,29 @@ def score(
     sizes = {name: [len(rows) for rows in blocks] for name in means}
     precoder = None
     if condition.users is not None:
-        usual = "statistical_wmmse" if trial.robust else "wmmse"
-        precoder = precoder_for(condition.precoder or usual)
+        names: Sequence[Any] = [
+            condition.precoder or ("statistical_wmmse" if trial.robust else "wmmse")
+        ]
+        if condition.precoder == BEST:
+            names = CANDIDATES
         groups = draw_groups(
             user_blocks, condition.users, condition.groups, condition.seed, test.groups
         )
-        size = rows_per_batch(condition.users * trial.entries, 2**22)
-        members = torch.cat(groups)
-        rates = torch.empty(len(members), dtype=torch.float64)
-        for rows, found in zip(members.split(size), rates.split(size), strict=True):
-            found.copy_(trial.sum_rates(rows, precoder))
+        size, members = rows_per_batch(condition.users * trial.entries, 2**22), torch.cat(groups)
+
+        def sum_rates(precoder: Precoder) -> tuple[Tensor, Precoder]:
+            rates = torch.empty(len(members), dtype=torch.float64)
+            for rows, found in zip(members.split(size), rates.split(size), strict=True):
+                found.copy_(trial.sum_rates(rows, precoder))
+            return rates, precoder
+
+        tried = map(sum_rates, map(precoder_for, names))
+        rates, precoder = max(tried, key=lambda pair: pair[0].mean().item())
         parts = rates.split([len(part) for part in groups])
         means = {"sum_rate": [part.mean().item() for part in parts], **means}
         sizes["sum_rate"] = [len(rows) for rows in user_blocks]
     if not all(torch.tensor(values).isfinite().all() for values in means.values()):
         raise CsifeedError("the estimates hold NaN or infinite values")
-    return Score(precoder=precoder.name if precoder else None, block_sizes=sizes, block_means=means)
+    # One line may have another best precoder at each point.
+    name = precoder and (BEST_LABEL if condition.precoder == BEST else precoder.name)
+    return Score(precoder=name, block_sizes=sizes, block_means=means)

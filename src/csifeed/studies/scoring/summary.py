@@ -39,8 +39,9 @@ def summarize(
     pairs = list(zip(places, statistics, strict=True))
     for (place, own), (reference, whole) in product(pairs, [p for p in pairs if p[0].is_reference]):
         paired = not place.is_reference and place.meets(reference.sweep)
-        if paired and whole["sum_rate"].by_seed.all():  # far below the noise a rate rounds to zero
-            own["percent_of_perfect"] = own["sum_rate"].percent_of(whole["sum_rate"])
+        rate = "throughput" if "throughput" in whole else "sum_rate"
+        if paired and whole[rate].by_seed.all():  # far below the noise a rate rounds to zero
+            own["percent_of_perfect"] = own[rate].percent_of(whole[rate])
     points = []
     for place, own in zip(places, statistics, strict=True):
         index = _partner(place, pairs, baseline)
@@ -97,7 +98,7 @@ def _partner(
 ) -> int | None:
     """The baseline's point under the same condition, and at the same length if it has several.
 
-    A codebook has few lengths, so on links it is the best one of that length or less.
+    A codebook has few lengths, so on links and in a cell it is the best of that length or less.
     """
     places = [own for own, _ in pairs]
     line = next((p.line for p in places if p.label == baseline), None)
@@ -105,9 +106,10 @@ def _partner(
         return None
     sweep = {axis: value for axis, value in place.sweep.items() if axis != "bits" or not place.rank}
     candidates = [i for i, p in enumerate(places) if p.line == line and p.meets(sweep)]
-    if place.rank is not None:
+    if place.rank is not None or "throughput" in pairs[0][1]:
+        metric = "sgcs" if place.rank else "throughput"
         shorter = [i for i in candidates if (places[i].bits or 0) <= (place.budget or 0)]
-        return max(shorter, key=lambda i: pairs[i][1]["sgcs"].by_seed.mean(), default=None)
+        return max(shorter, key=lambda i: pairs[i][1][metric].by_seed.mean(), default=None)
     if len(candidates) > 1:
         candidates = [i for i in candidates if places[i].budget == place.budget]
     return candidates[0] if len(candidates) == 1 else None
