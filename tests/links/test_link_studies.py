@@ -33,7 +33,7 @@ def test_ranks_are_swept_and_compared_with_the_codebooks_best_shorter_setting(tm
         (own,), (perfect,) = (
             results.select(label=label, rank=rank) for label in ("pca", "perfect CSI")
         )
-        shorter = [p for p in results.select(label="etype2", rank=rank) if p.bits <= 200]
+        shorter = [p for p in results.select(scheme="etype2", rank=rank) if p.bits <= 200]
         assert results.points[own.baseline] == max(shorter, key=lambda p: p.metrics["sgcs"].mean)
         assert 0 < own.metrics["sum_rate"].mean < perfect.metrics["sum_rate"].mean
     layers = [own.metrics[f"sgcs_{n}"].mean for n in (1, 2)]
