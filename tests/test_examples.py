@@ -24,6 +24,13 @@ def test_own_autoencoder(capsys):
     assert nmse["tap-mixture"] < nmse["my-mlp"] < -8
 
 
+def test_own_idea(capsys):
+    rows = map(str.split, run_example("own_idea.py", capsys).splitlines()[1:])
+    rates = {row[0].strip(","): float(row[row.index("±") - 1]) for row in rows if "24" in row[:4]}
+    assert rates["my-idea"] > 0.9 * rates["dft"]
+    assert len((ROOT / "examples" / "own_idea.py").read_text().splitlines()) < 60
+
+
 def test_own_data(capsys, tmp_path, monkeypatch):
     scipy.io.savemat(
         tmp_path / "site.mat",

@@ -16,7 +16,11 @@ if TYPE_CHECKING:
     from csifeed.channels.readers.loading import load_channels as load_channels
     from csifeed.channels.simulation.drawing import simulate as simulate
     from csifeed.channels.simulation.drawing import simulate_links as simulate_links
+    from csifeed.coding.codeword_quantizers import Quantizer as Quantizer
+    from csifeed.coding.codeword_quantizers import UniformQuantizer as UniformQuantizer
+    from csifeed.coding.codeword_quantizers import VectorQuantizer as VectorQuantizer
     from csifeed.errors import CsifeedError as CsifeedError
+    from csifeed.handover.exchange import Exchange as Exchange
     from csifeed.handover.export import export as export
     from csifeed.handover.report_file import ReportFile as ReportFile
     from csifeed.links.feedback import Feedback as Feedback
@@ -32,8 +36,9 @@ if TYPE_CHECKING:
     from csifeed.models.parts import Station as Station
     from csifeed.models.parts import Terminal as Terminal
     from csifeed.schemes.base import Scheme as Scheme
+    from csifeed.schemes.base import Settings as Settings
     from csifeed.schemes.calibration import with_covariance as with_covariance
-    from csifeed.schemes.networks.custom import autoencoder as autoencoder
+    from csifeed.schemes.networks.autoencoder import autoencoder as autoencoder
     from csifeed.studies.results import Results as Results
     from csifeed.studies.running.runner import run_study as run_study
     from csifeed.studies.scoring.evaluation import evaluate as evaluate
@@ -47,17 +52,22 @@ _HOMES = {
     "Channels": "channels.dataset",
     "CsifeedError": "errors",
     "Drops": "cell.drops",
+    "Exchange": "handover.exchange",
     "Feedback": "links.feedback",
     "Links": "channels.links",
     "simulate_links": "channels.simulation.drawing",
     "load_links": "channels.readers.link_loading",
+    "Quantizer": "coding.codeword_quantizers",
     "Reconstruction": "studies.scoring.reconstruction",
     "ReportFile": "handover.report_file",
     "Results": "studies.results",
     "Scheme": "schemes.base",
+    "Settings": "schemes.base",
     "Station": "models.parts",
     "Terminal": "models.parts",
-    "autoencoder": "schemes.networks.custom",
+    "UniformQuantizer": "coding.codeword_quantizers",
+    "VectorQuantizer": "coding.codeword_quantizers",
+    "autoencoder": "schemes.networks.autoencoder",
     "check_contract": "models.contract",
     "cosine_similarity": "metrics",
     "cost2100_rho": "channels.cost2100",

@@ -4,8 +4,8 @@ import torch
 
 import csifeed as cf
 from benchmarks.scenet_training import literal_twin
+from csifeed.schemes.counting import multiply_adds
 from csifeed.schemes.networks.codewords.scenet import SceNetCodec
-from csifeed.schemes.shared.counting import multiply_adds
 from csifeed.tensors import complex_normal, seeded
 
 

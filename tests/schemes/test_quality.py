@@ -34,7 +34,9 @@ EXPECTED = [
     ("csinet-pm", "wide", {"bits": 128, "refine_blocks": 1, "steps": 10}, -14.6, SOLVED),
     ("csinet", "wide", {"bits": 128, "steps": 10}, -14.7, SOLVED),
     ("crnet", "wide", {"bits": 128, "steps": 10}, -14.7, SOLVED),
-    ("transformer", "eigen", {"bits": 64, "layers": 1} | SMALL_NETWORK, -4.7, TRAINED),
+    ("transformer", "eigen", {"bits": 64, "layers": 1} | SMALL_NETWORK, -9.2, TRAINED),
+    ("reference-net", "eigen", {"bits": 64, "blocks": 1} | SMALL_NETWORK, -7.6, TRAINED),
+    ("reference-net", "wide", {"bits": 128, "blocks": 1} | SMALL_NETWORK, -10.1, TRAINED),
     ("type1", "eigen", {}, -6.8, SOLVED),
     ("etype2", "eigen", {"combination": 3}, -7.9, SOLVED),
 ]

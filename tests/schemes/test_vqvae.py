@@ -64,3 +64,32 @@ def test_dft_sends_the_best_beam_and_the_norm(small, bits):
         (mean.conj() * h).sum(1).abs() / mean.norm(dim=1), best, atol=1e-4, rtol=0
     )
     assert (mean.norm(dim=1) / h.norm(dim=1) - 1).abs().median() < (1e-6 if bits == 40 else 0.02)
+
+
+def test_learned_pilots_see_more_than_dft_rows(small):
+    training, test = small("narrow")
+    fits = [
+        cf.train(training, "vqvae-i", bits=24, pilots=2, pilot_rows=rows, width=32, steps=150)
+        for rows in ("strongest", "learned")
+    ]
+    torch.testing.assert_close(fits[1].pilot_matrix.norm(dim=1), torch.ones(2))
+    assert cf.evaluate(fits, test, snr_db=15).points[1].differences["sgcs"].low > 0
+
+
+@pytest.mark.parametrize("name", ["vqvae-s", "vqvae-i"])
+def test_the_graph_precoder_serves_any_users_in_any_order(small, name):
+    training, test = small("narrow")
+    scheme = cf.train(training, name, bits=24, pilots=4, width=32, graph=True, users=3, steps=60)
+    belief = scheme.decode(scheme.encode(scheme.observe(test[:5])))
+    mean, covariance = belief.mean[..., 0], belief.covariance()
+    v, flipped = (
+        scheme.precoder(mean, covariance, 0.1),
+        scheme.precoder(mean.flip(0), covariance.flip(0), 0.1),
+    )
+    torch.testing.assert_close(v.flip(1), flipped, atol=2e-3, rtol=0)
+    assert v.norm() == pytest.approx(1, abs=1e-4)
+    results = cf.evaluate(scheme, test, users=3, snr_db=15, groups=100, precoder=["rzf", "graph"])
+    assert cf.evaluate(scheme, test, users=2, snr_db=0, groups=10).points[0].precoder == "graph"
+    assert results.points[1].metrics["sum_rate"].mean > results.points[0].metrics["sum_rate"].mean
+    with pytest.raises(cf.CsifeedError, match="graph=True"):
+        cf.evaluate(cf.train(training, "pca", bits=8), test, users=2, snr_db=0, precoder="graph")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
 
 import pytest
 from hypothesis import given
@@ -111,7 +112,8 @@ def test_only_what_a_change_touches_runs_again(study, small, monkeypatch):
     calls = []
     for owner, name in ((Recipe, "fit"), (jobs, "score")):
         real = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, n=name, f=real: calls.append(n) or f(*a))
+        counted = wraps(real)(lambda *a, n=name, f=real: calls.append(n) or f(*a))
+        monkeypatch.setattr(owner, name, counted)
     monkeypatch.setattr(cf.Results, "save", lambda *_: None)
 
     def work():

@@ -27,7 +27,20 @@ def times(x: Tensor, matrix: Tensor) -> Tensor:
 
 def conjugate_product(a: Tensor, b: Tensor) -> Tensor:
     """conj(a) b."""
+    if not torch.compiler.is_exporting():  # the same, in a fifth of the time
+        first, second = (torch.view_as_complex(x.contiguous()) for x in (a, b))
+        return torch.view_as_real(first.conj().resolve_conj() * second)
     return torch.stack([(a * b).sum(-1), a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]], -1)
+
+
+def correlations(x: Tensor, rows: Tensor) -> Tensor:
+    """The sum of conj(row) x for `x` `[..., n, 2]` and each of `rows` `[row, n, 2]`."""
+    turned = torch.stack([-rows[..., 1], rows[..., 0]], -1)
+    return times(x, torch.stack([rows, turned], 1).flatten(2).flatten(0, 1).T)
+
+
+def conjugate(x: Tensor) -> Tensor:
+    return torch.stack([x[..., 0], -x[..., 1]], -1)
 
 
 def remove_phase(x: Tensor, reference: Tensor) -> Tensor:

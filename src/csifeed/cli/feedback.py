@@ -27,6 +27,7 @@ def train(
     minutes: float | None = None,
     steps: int | None = None,
     validation: Path | None = None,
+    start: Path | None = None,
     seed: int = 0,
     device: Device = "cpu",
     force: Force = False,
@@ -56,6 +57,8 @@ def train(
         A budget in gradient steps, which repeats exactly.
     validation: Path
         Channels that choose checkpoints. By default a part of the data is held back.
+    start: Path
+        A trained network, which is trained further.
     seed: int
         Decides the start, the batches and the part held back.
     settings: str
@@ -68,12 +71,12 @@ def train(
     from csifeed.storage.atomic import check_writable
     from csifeed.training.processes import process_number
 
-    check_outputs([out], [data, validation], reading)
+    check_outputs([out], [data, validation, start], reading)
     check_writable(out, force)
     own = typed(settings) | {"rank": rank}
-    channels = read_channels(
-        data, reading, links=any(own.get(key) is not None for key in LINK_KEYS)
-    )
+    earlier = None if start is None else cf.load_scheme(start)
+    links = any(own.get(key) is not None for key in LINK_KEYS)
+    channels = read_channels(data, reading, earlier, links=links)
     held_back = None if validation is None else read_channels(validation, reading, channels)
     model = cf.train(
         channels,
@@ -81,6 +84,7 @@ def train(
         bits=bits,
         pilots=pilots,
         validation=held_back,
+        start=earlier,
         minutes=minutes,
         steps=steps,
         seed=seed,
@@ -190,6 +194,7 @@ def export(
     snr_db: float | None = None,
     vectors: int = 16,
     format: Literal["npz", "mat"] = "npz",
+    exchange: bool = False,
     force: Force = False,
     as_json: Json = False,
     reading: Reading | None = None,
@@ -212,12 +217,18 @@ def export(
         How many test vectors.
     format: str
         The test vectors' file type.
+    exchange: bool
+        Also write all of the data as the set from which a partner trains its own encoder.
     """
     import csifeed as cf
     from csifeed.handover.export import file_names
 
     scheme = cf.load_scheme(model)
-    check_outputs([out / name for name in file_names(scheme, format)], [model, data], reading)
+    check_outputs(
+        [out / name for name in file_names(scheme, format, exchange)], [model, data], reading
+    )
     channels = None if data is None else read_channels(data, reading, scheme)
-    files = cf.export(scheme, out, channels, bits, snr_db, vectors, format, force)
+    files = cf.export(
+        scheme, out, channels, bits, snr_db, vectors, format, force, exchange=exchange
+    )
     show({"files": files}, as_json)

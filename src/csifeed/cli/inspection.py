@@ -16,10 +16,11 @@ from csifeed.channels.links import Links
 from csifeed.channels.profiles import Profiles
 from csifeed.channels.readers.containers import SUFFIXES, files_in, variables_of
 from csifeed.errors import CsifeedError
+from csifeed.handover.exchange import Exchange
 from csifeed.handover.report_file import ReportFile
 from csifeed.models.factory import load_scheme
 from csifeed.schemes.model import listed
-from csifeed.storage.formats import EXPORT, PART, REPORTS
+from csifeed.storage.formats import EXCHANGE, EXPORT, PART, REPORTS
 from csifeed.storage.tensor_file import format_of, read_tensors
 from csifeed.studies.reporting.answer import answer
 from csifeed.studies.results import Results
@@ -52,6 +53,11 @@ def describe_file(path: Path) -> dict[str, Any]:
         reports = ReportFile.load(path)
         facts = {key: getattr(reports, key) for key in ("bits", "snr_db", "scheme", "model")}
         return stamp | {"reports": len(reports), **facts}
+    if stamp["format"] == EXCHANGE.name:
+        exchange = Exchange.load(path)
+        facts = {"pairing ID": exchange.header.pairing_id, "data": str(exchange.header.layout)}
+        facts["samples, layers, latents"] = list(exchange.tensors["latents"].shape)
+        return stamp | facts | {"target SGCS": exchange.header.target_sgcs}
     if stamp["format"] == PART.name:
         header, _ = read_tensors(path, PART)
         facts = {key: header[key] for key in ("end", "scheme", "fingerprint")}

@@ -194,6 +194,7 @@ def reproduce(
         "layers",
         "time",
         "throughput",
+        "rivals",
     ],
     /,
     *,

@@ -1,8 +1,9 @@
 """A Lloyd quantiser for each position of a codeword, which follows the codeword in training."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from csifeed.coding.codeword_quantizers import Quantizer
 from csifeed.coding.quantizers import lloyd, nearest
 
 MOMENTUM = 0.05
@@ -11,7 +12,7 @@ DAMPING = 1 / MOMENTUM  # levels follow the codeword as slowly as its mean does
 GAUSSIAN_LOSS = 2.5
 
 
-class TrainedQuantizer(nn.Module):
+class TrainedQuantizer(Quantizer):
     """Codewords are `[..., position]`."""
 
     levels: Tensor  # [position, level], for values less their mean and over their deviation
@@ -19,7 +20,7 @@ class TrainedQuantizer(nn.Module):
     deviation: Tensor
 
     def __init__(self, positions: int, bits: int) -> None:
-        super().__init__()
+        super().__init__(bits)
         self.register_buffer("levels", torch.zeros(positions, 2**bits))
         self.register_buffer("mean", torch.zeros(positions))
         self.register_buffer("deviation", torch.ones(positions))
@@ -42,8 +43,7 @@ class TrainedQuantizer(nn.Module):
         Otherwise the levels stay as they are, and gradients pass straight through.
         """
         if not self.training:
-            quantized = self.values(self.indices(code.detach()))
-            return code + (quantized - code).detach() if code.requires_grad else quantized
+            return super().forward(code)
         flat = code.flatten(0, -2)
         deviation = (flat.var(0, correction=0) + 1e-18).sqrt()
         with torch.no_grad():

@@ -10,6 +10,7 @@ from csifeed.errors import CsifeedError
 from csifeed.tensors import complex_normal, power
 
 PilotRows = Literal["strongest", "spread"]
+PilotChoice = Literal["learned", "strongest", "spread"]
 
 # The SNRs that one trained model serves, and the one that estimators take for no noise.
 SNR_RANGE_DB = (0.0, 20.0)
@@ -48,6 +49,13 @@ def eigen_pilots(h: Tensor, count: int) -> Tensor:
     """The `count` orthonormal rows that collect most of the power in `h` `[sample, antenna]`."""
     strongest_first = torch.linalg.eigh(h.T @ h.conj()).eigenvectors.flip(1)
     return strongest_first[:, :count].mH.resolve_conj().contiguous()
+
+
+def starting_pilots(h: Tensor, array: Array, count: int | None, choice: PilotChoice) -> Tensor:
+    """DFT rows, or for pilots that are to be learned, the best ones for a linear estimator."""
+    if choice == "learned":
+        return eigen_pilots(h, count or array.antennas)
+    return dft_pilots(h, array, count, choice)
 
 
 def add_noise(y: Tensor, variance: float | Tensor, generator: torch.Generator) -> Tensor:

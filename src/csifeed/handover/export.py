@@ -12,6 +12,7 @@ from csifeed.arguments import checked
 from csifeed.channels.dataset import Channels
 from csifeed.channels.links import Links
 from csifeed.errors import CsifeedError
+from csifeed.handover.exchange import Exchange
 from csifeed.handover.onnx_halves import onnx_halves
 from csifeed.models.factory import Trained
 from csifeed.schemes.base import Scheme
@@ -24,12 +25,13 @@ from csifeed.tensors import complex_normal, seeded
 
 # Not "model.safetensors", which may be the user's own file in the same folder.
 REFERENCE = "reference.safetensors"
+EXCHANGE_FILE = "exchange.safetensors"
 MOST_VECTORS = 100_000
 
 
-def file_names(scheme: Trained, format: str) -> list[str]:
+def file_names(scheme: Trained, format: str, exchange: bool = False) -> list[str]:
     halves = ["terminal.onnx", "station.onnx"] if isinstance(scheme, NeuralScheme) else []
-    return [f"vectors.{format}", "export.json", *halves, REFERENCE]
+    return [f"vectors.{format}", "export.json", *halves, REFERENCE, *[EXCHANGE_FILE] * exchange]
 
 
 @checked
@@ -42,6 +44,8 @@ def export(
     vectors: int = 16,
     format: Literal["npz", "mat"] = "npz",
     force: bool = False,
+    *,
+    exchange: bool = False,
 ) -> list[Path]:
     """Write the folder that docs/handover.md describes, for one report length.
 
@@ -52,6 +56,7 @@ def export(
         snr_db: That of the vectors' observations. By default there is no noise.
         vectors: How many test vectors.
         format: Their file type.
+        exchange: Also write all of `channels` as an `Exchange`, for a partner's own encoder.
 
     Returns:
         The files. ONNX files have been checked against onnxruntime.
@@ -66,7 +71,10 @@ def export(
     check_fits(vectors * (64 * scheme.layout.entries + 16 * bits), f"{vectors} test vectors")
     if scheme.layout.kind == "eigenvector":
         snr_db = None
-    paths = [check_writable(out / name, force) for name in file_names(scheme, format)]
+    paths = [check_writable(out / name, force) for name in file_names(scheme, format, exchange)]
+    if exchange and channels is None:
+        raise CsifeedError("an exchange needs the channels that the partner trains on (--data)")
+    data_set = Exchange.of(scheme, channels, bits) if exchange and channels is not None else None
     arrays = _vectors(scheme, channels, vectors, bits, snr_db)
     facts: dict[str, Any] = {"scheme": scheme.name, "model": scheme.fingerprint, "bits": bits}
     spacing = getattr(scheme, "pilot_spacing", 1)
@@ -83,7 +91,10 @@ def export(
         )
     # Nothing moves into place until all is written.
     with ExitStack() as stack:
-        vector_file, *others, model = (stack.enter_context(atomic(path, force)) for path in paths)
+        files = [stack.enter_context(atomic(path, force)) for path in paths]
+        if data_set is not None:
+            data_set.save(files.pop())
+        vector_file, *others, model = files
         write_named(vector_file, {k: array.numpy(force=True) for k, array in arrays.items()}, force)
         contents = json.dumps(EXPORT.stamp(facts)).encode(), *graphs
         for file, content in zip(others, contents, strict=True):

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from torch import Tensor
 
+from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import LinkLayout
 from csifeed.channels.links import Links
 from csifeed.errors import CsifeedError
@@ -19,6 +20,11 @@ from csifeed.schemes.nr.ports import EXAMPLES, HIGHEST_RANK, Codebook
 from csifeed.training.run import TrainingRun
 
 MOST_LINKS = 100_000
+
+
+def training_rows(links: Links, link: LinkSettings) -> Channels:
+    part, found = sampled_rows(links, link, spread_slots(links.layout), MOST_LINKS)
+    return part.as_rows(found, link.row_layout(links.layout))
 
 
 class SchemeCoder(RowCoder):
@@ -55,15 +61,11 @@ class Apart(SchemeCoder):
         validation: Links,
         run: TrainingRun,
     ) -> Self:
-        layout, rows = link.row_layout(training.layout), link.rows(training.layout)
+        rows = link.rows(training.layout)
         if min(link.bits, default=rows) < rows:
             raise CsifeedError(f"{link.bits[0]} bits cannot be shared among {rows} layers")
         settings = settings.replace(bits=tuple(sorted({bits // rows for bits in link.bits})))
-        parts = (
-            sampled_rows(links, link, spread_slots(links.layout), MOST_LINKS)
-            for links in (training, validation)
-        )
-        seen, held_back = (part.as_rows(found, layout) for part, found in parts)
+        seen, held_back = (training_rows(links, link) for links in (training, validation))
         return cls(fit_scheme(family, settings, seen, held_back, run), link, rows)
 
     def encode(self, rows: Tensor, bits: int, memory: Memory) -> Tensor:

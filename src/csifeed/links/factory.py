@@ -64,7 +64,9 @@ def fit_feedback(
     feedback = Feedback(links.layout, link, coder).to(run.device).eval().requires_grad_(False)
     feedback.accuracy.fit(coder, validation, link)
     feedback.trained_on = torch.cat([feedback.trained_on.cpu(), *seen]).unique().to(run.device)
-    feedback.training_data = training_data.replace(warnings=links.warnings)
+    feedback.training_data = training_data.replace(
+        warnings=links.warnings, curves=tuple(run.curves)
+    )
     return feedback
 
 

@@ -14,6 +14,7 @@ from csifeed.links.factory import configure_links, empty_feedback, fit_feedback
 from csifeed.links.feedback import Feedback
 from csifeed.links.joint.scheme import LayerMixture
 from csifeed.links.settings import LINK_KEYS, LinkSettings
+from csifeed.models.further import trained_further
 from csifeed.schemes.base import Scheme, Settings
 from csifeed.schemes.factory import configure, empty_model, fit_scheme
 from csifeed.schemes.measured_errors import MeasuredErrors
@@ -67,6 +68,7 @@ def train(
     bits: int | Sequence[int] | None = None,
     pilots: int | None = None,
     validation: Channels | Links | None = None,
+    start: Scheme | Feedback | None = None,
     minutes: float | None = None,
     steps: int | None = None,
     seed: int = 0,
@@ -81,6 +83,7 @@ def train(
         bits: The report length, or several. Leave it out where the settings fix it.
         pilots: How many pilots the terminal sees. By default it sees every antenna.
         validation: Channels that choose checkpoints and settings. By default some are held back.
+        start: A trained network. A copy of it is trained further, with its own settings.
         minutes: A limit on the wall-clock time.
         steps: The gradient steps of each stage. With `seed`, they repeat a fit exactly.
         settings: The scheme's own and, for links, `rank`, `target`, `memory`, `horizon` and
@@ -92,6 +95,11 @@ def train(
     """
     run = TrainingRun.starting_now(minutes, steps, seed, device)
     links = isinstance(channels, Links)
+    if start is not None:
+        given = {"scheme": None if scheme == start.name else scheme, "bits": bits, "pilots": pilots}
+        if named := [key for key, value in (given | settings).items() if value is not None]:
+            raise CsifeedError(f"the start model decides {named[0]}; leave it out")
+        return trained_further(start, channels, validation, run)
     return Recipe.of(scheme, {"bits": bits, "pilots": pilots, **settings}, links).fit(
         channels, validation, run
     )

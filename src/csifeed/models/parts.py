@@ -10,15 +10,16 @@ from torch import Tensor
 from csifeed.arguments import checked
 from csifeed.belief import Belief
 from csifeed.channels.dataset import Channels
-from csifeed.channels.identity import row_keys
 from csifeed.channels.links import Links
 from csifeed.errors import CsifeedError
+from csifeed.links.apart import Apart
 from csifeed.links.feedback import Feedback
 from csifeed.links.state import State
 from csifeed.models.factory import Trained, empty, restore
+from csifeed.models.further import trained_further
 from csifeed.schemes.base import Scheme
-from csifeed.schemes.factory import hold_back
 from csifeed.schemes.model import End
+from csifeed.schemes.pair import Pair
 from csifeed.storage.atomic import PathLike
 from csifeed.storage.formats import PART
 from csifeed.storage.tensor_file import read_tensors, write_tensors
@@ -41,6 +42,7 @@ class Part:
         self.fingerprint, self.layout, self.rates = scheme.fingerprint, scheme.layout, scheme.rates
         self._header = scheme.file_header()
         self._model = copy.deepcopy(scheme)
+        self._partner = scheme.training_data.from_exchange
         for _, tensor in _private(self._model, self.other_end):
             tensor.zero_()
 
@@ -70,12 +72,19 @@ class Part:
     def joined(self, other: "Part") -> Trained:
         """The whole model of this part and the other end."""
         if (other.end, other.fingerprint) != (self.other_end, self.fingerprint):
-            raise CsifeedError(f"this {self.end} needs the {self.other_end} of the same model")
-        model = copy.deepcopy(self._model)
+            raise CsifeedError(
+                f"this {self.end} needs the {self.other_end} of the same model, whose pairing ID "
+                f"is {self.fingerprint[:12]}; that is a {other.end} of {other.fingerprint[:12]}"
+            )
         station, terminal = sorted((self, other), key=lambda part: part.end)
+        if terminal._partner:
+            model = _paired(terminal._model, station._model)
+        else:
+            model = copy.deepcopy(self._model)
+            ends = terminal.state_dict() | station.state_dict()
+            model.load_state_dict(ends | {"trained_on": model.trained_on})
         seen = torch.cat([part._model.trained_on.cpu() for part in (self, other)]).unique()
         model.trained_on = seen.to(model.device)
-        model.load_state_dict(terminal.state_dict() | station.state_dict() | {"trained_on": seen})
         model.keep_fingerprint(self.fingerprint)
         return model
 
@@ -83,7 +92,7 @@ class Part:
     def trained(
         self,
         other: "Part",
-        channels: Channels,
+        channels: Channels | Links,
         *,
         minutes: float | None = None,
         steps: int | None = None,
@@ -94,14 +103,8 @@ class Part:
         `minutes`, `steps` and `seed` are as in `train`.
         """
         model = self.joined(other)
-        if not isinstance(model, Scheme):
-            raise CsifeedError("the feedback of links is fitted as a whole")
         run = TrainingRun.starting_now(minutes, steps, seed, model.device)
-        training, validation = hold_back(model.on_scale(channels), seed)
-        model.retrain(self.end, training, validation, run)
-        model.trained_on = torch.cat(
-            [model.trained_on, row_keys(channels).to(model.device)]
-        ).unique()
+        model = trained_further(model, channels, None, run, self.end)
         model.keep_fingerprint(self.fingerprint)
         return type(self)(model)
 
@@ -170,6 +173,19 @@ class Station(Part):
     ) -> tuple[Belief, State]:
         """As `Feedback.decode_step`."""
         return self._feedback.decode_step(report, state, **options)
+
+
+def _paired(terminal: Any, station: Any) -> Trained:
+    """Two models that have the report in common, and nothing else."""
+    model: Trained
+    if isinstance(station, Scheme):
+        model = Pair.of(terminal, station)
+    else:
+        pair = Pair.of(terminal.coder.scheme, station.coder.scheme)
+        model = Feedback(station.layout, terminal.link, Apart(pair, terminal.link, station.rank))
+        model.accuracy.load_state_dict(station.accuracy.state_dict())
+    model.training_data = station.training_data
+    return model.to(station.device).eval().requires_grad_(False)
 
 
 def _private(model: Trained, end: End) -> Iterator[tuple[str, Tensor]]:

@@ -79,7 +79,7 @@ def solve_statistical(
     weights = noise.new_ones(mean.shape[:2]) if weights is None else weights.to(noise)
     v = eigenbeams(moments.detach())
     for _ in range(min(iterations, FIRST_STEPS)):
-        v, _ = _step(v, moments, noise, weights)
+        v, _ = statistical_step(v, moments, noise, weights)
     if iterations <= FIRST_STEPS:
         return v.conj()
     # For a sure belief the steps are as slow as those of `wmmse`, which has better starts.
@@ -93,18 +93,27 @@ def solve_statistical(
     strongest = (weights * (gains / noise.detach()[:, None]).log1p()).argmax(1)
     alone = beams * torch.nn.functional.one_hot(strongest, beams.shape[2])[:, None]
     starts = torch.stack([v, sure, alone])
-    best = torch.stack([_step(start, moments, noise, weights)[1] for start in starts]).argmax(0)
+    best = torch.stack(
+        [statistical_step(start, moments, noise, weights)[1] for start in starts]
+    ).argmax(0)
     start = starts[best, torch.arange(len(best), device=best.device)]
-    return iterate(_step, start, (moments, noise, weights), iterations - FIRST_STEPS, tolerance)[
-        0
-    ].conj()
+    return iterate(
+        statistical_step, start, (moments, noise, weights), iterations - FIRST_STEPS, tolerance
+    )[0].conj()
 
 
-def _step(v: Tensor, moments: Tensor, noise: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+def received_powers(v: Tensor, moments: Tensor) -> tuple[Tensor, Tensor]:
+    """Each user's moments times all conjugate precoders, and the powers `[batch, user, stream]`."""
+    products = (moments.flatten(1, 2) @ v).unflatten(1, moments.shape[1:3])
+    return products, (v.conj().resolve_conj()[:, None] * products).sum(-2).real.clamp_min(0)
+
+
+def statistical_step(
+    v: Tensor, moments: Tensor, noise: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
     """The next conjugate precoders, and the objective of the present ones."""
     batch, antennas, users = v.shape
-    products = (moments.reshape(batch, -1, antennas) @ v).unflatten(1, (users, antennas))
-    received = (v.conj().resolve_conj()[:, None] * products).sum(-2).real.clamp_min(0)
+    products, received = received_powers(v, moments)
     signal = received.diagonal(dim1=-2, dim2=-1)
     own = torch.eye(users, dtype=torch.bool, device=v.device)
     disturbance = received.masked_fill(own, 0).sum(-1) + noise[:, None]

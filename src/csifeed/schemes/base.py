@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from pydantic import BeforeValidator, PositiveInt, field_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from csifeed.arguments import checked
 from csifeed.array import Array
@@ -17,12 +17,14 @@ from csifeed.channels.layout import Layout
 from csifeed.channels.scaling import equal_subbands
 from csifeed.errors import CsifeedError, Record
 from csifeed.estimation.pilots import add_noise, noise_variance
+from csifeed.schemes.counting import multiply_adds, real_values
 from csifeed.schemes.measured_errors import MeasuredErrors
-from csifeed.schemes.model import End, Model, check_snr, listed
+from csifeed.schemes.model import Cost, End, Model, check_snr, listed
 from csifeed.tensors import (
     TensorLike,
     as_complex,
     as_tensor,
+    complex_normal,
     rows_per_batch,
     seeded,
 )
@@ -38,7 +40,14 @@ def as_tuple(value: Any) -> Any:
 
 
 class Settings(Record):
-    """What a user asks of a scheme."""
+    """What a user asks of a scheme. A scheme's own settings are the fields of a subclass.
+
+    Example:
+        >>> class MySettings(cf.Settings):
+        ...     order: int = 3
+        >>> MySettings(bits=64)
+        MySettings(bits=(64,), order=3)
+    """
 
     bits: Annotated[tuple[PositiveInt, ...], BeforeValidator(as_tuple)] = ()
 
@@ -70,7 +79,8 @@ class Scheme(Model):
 
     A family implements `fit`, `_encode` and `_decode`, and a constructor that builds the empty
     model from a layout, settings and, if it has a `structure_type`, a structure. Without one, the
-    fit writes its decisions into the settings. This class checks input, batches, pads and saves.
+    fit writes its decisions into the settings. This class checks input, batches, pads, saves and
+    counts the cost. A subclass with a `name` is known by it, in studies and files too.
 
     Example:
         >>> reports = scheme.encode(scheme.observe(test, snr_db=20), snr_db=20)
@@ -86,6 +96,12 @@ class Scheme(Model):
     up_to: UpTo = "nothing"
     pilot_spacing: int = 1
     level_tolerance_db: ClassVar[float] = 0.0  # how far from its training level it still works
+    counts_work: ClassVar[bool] = True  # False if much of it is no matrix product of torch's
+    families: ClassVar[list[type["Scheme"]]] = []  # every subclass, for the registry
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        Scheme.families.append(cls)
 
     def __init__(self, layout: Layout, settings: Any, structure: Any = None) -> None:
         super().__init__()
@@ -94,6 +110,7 @@ class Scheme(Model):
         self.pilot_matrix: Tensor | None
         self.register_buffer("pilot_matrix", None)
         self.measured_errors: MeasuredErrors | None = None  # `with_covariance` sets them
+        self.precoder: nn.Module | None = None  # if it was trained with one of its own
 
     @classmethod
     @abstractmethod
@@ -244,9 +261,29 @@ class Scheme(Model):
             raise CsifeedError("reports must be [sample, bits] of booleans, or of zeros and ones")
         return self.check_length(report.shape[1])
 
-    def retrain(self, end: End, training: Channels, validation: Channels, run: TrainingRun) -> None:
-        """Train one end further, with the other as it is."""
-        raise CsifeedError(f"{self.name} is fitted as a whole; only a network's ends train apart")
+    def retrain(
+        self, end: End | None, training: Channels, validation: Channels, run: TrainingRun
+    ) -> None:
+        """Train one end further, with the other as it is, or for None both."""
+        raise CsifeedError(f"{self.name} is fitted as a whole; only a network is trained further")
+
+    def cost(self, bits: int | None = None) -> Cost | None:
+        """Counted on one report of white noise. An end stores all but the other's own tensors."""
+        if not self.counts_work:
+            return None
+        bits = self.check_length(bits)
+        y = complex_normal((1, *self.observation_shape), seeded(0), self.device)
+        report = self.encode(y, bits, check_level=False)
+
+        def stored(other_end: End) -> int:
+            return real_values(self, without=["trained_on", *self.private_tensors(other_end)])
+
+        return Cost(
+            terminal_parameters=stored("station"),
+            terminal_multiply_adds=multiply_adds(lambda: self._encode(y, bits, None)),
+            station_parameters=stored("terminal"),
+            station_multiply_adds=multiply_adds(lambda: self._decode(report, None)),
+        )
 
     def truncate(self, h: Tensor) -> Tensor | None:
         """What the scheme's delay window leaves of `h`; None if it has no window."""

@@ -19,7 +19,7 @@ def with_covariance(scheme: Scheme, validation: Channels) -> Scheme:
     """A copy whose beliefs have the errors that it makes on `validation`, at each length and SNR.
 
     A robust precoder can then back off. The copy reads the same reports, and a scheme that has a
-    covariance already is given back as it is. On links, every scheme has one.
+    covariance or a precoder of its own is given back as it is. On links, every scheme has one.
 
     Example:
         >>> robust = cf.with_covariance(scheme, training)
@@ -27,7 +27,7 @@ def with_covariance(scheme: Scheme, validation: Channels) -> Scheme:
         True
     """
     h = scheme.on_scale(validation).gather(limit=MOST_CHANNELS).to(scheme.device)
-    if scheme.decode(torch.zeros(1, scheme.rates[0])).has_covariance:
+    if scheme.precoder or scheme.decode(torch.zeros(1, scheme.rates[0])).has_covariance:
         return scheme
     places = np.linspace(0, len(scheme.rates) - 1, MOST_LENGTHS).round().astype(int)
     lengths = sorted({scheme.rates[place] for place in places})

@@ -12,7 +12,7 @@ from csifeed.channels.sets import ChannelSet
 from csifeed.errors import CsifeedError
 from csifeed.estimation.pilots import check_pilots
 from csifeed.schemes.base import Scheme, Settings
-from csifeed.schemes.registry import scheme_class, scheme_names
+from csifeed.schemes.registry import BUILT_IN, scheme_class, scheme_names
 from csifeed.schemes.training_data import TrainingData
 from csifeed.storage.atomic import PathLike
 from csifeed.training.run import TrainingRun
@@ -47,6 +47,7 @@ def fit_scheme(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(run.seed)
         model = family.fit(channels, validation, settings, run)
+    training_data = training_data.replace(curves=tuple(run.curves))
     model.trained_on, model.training_data = torch.cat(seen).unique(), training_data
     return model.to(run.device).eval().requires_grad_(False)
 
@@ -72,6 +73,10 @@ def configure(
     given = {key: value for key, value in settings.items() if value is not None}
     scheme = scheme or ("pilot-mixture" if "pilots" in given else "tap-mixture")
     family = scheme_class(scheme) if isinstance(scheme, str) else scheme
+    if "name" not in vars(family) or (
+        family.name in BUILT_IN and family is not scheme_class(family.name)
+    ):
+        raise CsifeedError(f"give {family.__name__} a name of its own, by which its files are read")
     if "pilots" in given and "pilots" not in family.settings_type.model_fields:
         raise CsifeedError(
             f"{family.name} sees every antenna; leave out pilots or, in a study, give this scheme "

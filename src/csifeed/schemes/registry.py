@@ -1,4 +1,4 @@
-"""Scheme names. Other packages add theirs through the entry-point group `csifeed.schemes`."""
+"""Scheme names: ours, those of any subclass, and those of the entry points `csifeed.schemes`."""
 
 from importlib.metadata import EntryPoint, entry_points
 
@@ -21,32 +21,35 @@ BUILT_IN = {
     "csinet": "networks.codewords.single_rate:CsiNet",
     "crnet": "networks.codewords.single_rate:CrNet",
     "transformer": "networks.codewords.transformer:Transformer",
+    "reference-net": "networks.codewords.reference:ReferenceNet",
     "pca": "classical.pca:PrincipalComponents",
     "lloyd": "classical.lloyd:LloydCodebook",
     "type1": "nr.type1:Type1",
     "etype2": "nr.etype2:EnhancedType2",
 }
+# Those that files hold, but that nobody trains.
+JOINED = {"pair": "pair:Pair"}
 
-_registered: dict[str, type[Scheme]] = {}
+
+def check_name(name: str) -> None:
+    if name in BUILT_IN | JOINED:
+        raise CsifeedError(f"the name {name!r} belongs to a built-in scheme")
 
 
-def register(scheme: type[Scheme]) -> type[Scheme]:
-    """Make a scheme known by its name in this process."""
-    if scheme.name in BUILT_IN:
-        raise CsifeedError(f"the name {scheme.name!r} belongs to a built-in scheme")
-    _registered[scheme.name] = scheme
-    return scheme
+def _defined() -> dict[str, type[Scheme]]:
+    """The subclasses of this process that have a name of their own; of two, the later one."""
+    return {family.name: family for family in Scheme.families if "name" in vars(family)}
 
 
 def scheme_names() -> list[str]:
-    return list(dict.fromkeys([*BUILT_IN, *entry_points(group=GROUP).names, *_registered]))
+    return list(dict.fromkeys([*BUILT_IN, *JOINED, *entry_points(group=GROUP).names, *_defined()]))
 
 
 def scheme_class(name: str) -> type[Scheme]:
-    if name in BUILT_IN:
-        return EntryPoint(name, f"csifeed.schemes.{BUILT_IN[name]}", GROUP).load()
-    if name in _registered:
-        return _registered[name]
+    if home := (BUILT_IN | JOINED).get(name):
+        return EntryPoint(name, f"csifeed.schemes.{home}", GROUP).load()
+    if name in _defined():
+        return _defined()[name]
     for entry in entry_points(group=GROUP, name=name):
         scheme = entry.load()
         if not (isinstance(scheme, type) and issubclass(scheme, Scheme) and scheme.name == name):

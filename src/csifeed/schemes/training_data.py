@@ -9,6 +9,7 @@ from csifeed.channels.dataset import Channels
 from csifeed.channels.levels import GainRange, check_level, gain_range
 from csifeed.channels.sets import ChannelSet
 from csifeed.errors import Record
+from csifeed.training.curve import LearningCurve
 
 SET_REMEDY = (
     "If only the units differ, load the file with gain_db={gain} (--gain-db), or scale the array"
@@ -24,6 +25,8 @@ class TrainingData(Record):
     gains_db: GainRange | None = None  # where 98% of the channels' mean powers lie
     conventions: dict[str, Any] = {}  # the options by which their file differed from ours
     warnings: tuple[str, ...] = ()
+    curves: tuple[LearningCurve, ...] = ()  # of a network, stage by stage
+    from_exchange: bool = False  # if so, its encoder is for another party's decoder
     # Models of format version 1 decode reports as if eigenvectors were observed with noise.
     noise_on_eigenvectors: bool = False
 

@@ -56,6 +56,7 @@ CHANNELS = Format("csifeed-channels", 2, {1: migrations.channels_from_1})
 LINKS = Format("csifeed-links", 1)
 MODEL = Format("csifeed-model", 2, {1: migrations.model_from_1})
 PART = Format("csifeed-part", 1)  # one end of a model
+EXCHANGE = Format("csifeed-exchange", 1)  # the data set from which a partner trains an encoder
 RESULTS = Format("csifeed-results", 2, {1: migrations.results_from_1})
 REPORTS = Format("csifeed-reports", 2)
 EXPORT = Format("csifeed-export", 2, {1: migrations.export_from_1})

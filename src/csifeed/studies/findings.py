@@ -3,12 +3,15 @@
 import json
 from typing import Any, NamedTuple
 
+from pydantic import Field
+
 from csifeed.channels.layout import Layout, LinkLayout
 from csifeed.errors import CsifeedError, Record, unknown
 from csifeed.schemes.model import Cost
 from csifeed.storage.formats import RESULTS
 from csifeed.studies.axes import AXES
 from csifeed.studies.intervals import Estimate
+from csifeed.training.curve import LearningCurve
 
 PERFECT_CSI = "perfect CSI"
 WARNING = "Warning: "
@@ -71,6 +74,9 @@ class Place(Record):
     # The sweep's values that apply. A line that lacks an axis holds for all of that axis.
     sweep: dict[str, int | float | str] = {}
     cost: Cost | None = None
+    still_improving: bool = False  # a network that more training would have helped
+    # On their way to `Findings.trainings`, which holds each once.
+    curves: tuple[LearningCurve, ...] = Field((), exclude=True)
 
     @property
     def line(self) -> str:
@@ -99,6 +105,14 @@ class Point(Place):
     distribution: list[float] = []  # in a cell: the users' throughputs at even steps from 0 to 100%
 
 
+class Training(Record):
+    """How one network learned."""
+
+    label: str
+    bits: list[int]  # that were scored
+    curves: tuple[LearningCurve, ...]
+
+
 class Failure(Record):
     job: str
     message: str
@@ -111,6 +125,7 @@ class Findings(Record):
     test_channels: int
     metric: str  # the one that leads the page
     points: list[Point]
+    trainings: list[Training] = []
     failures: list[Failure] = []
     notes: list[str] = []
     seeds: list[int]

@@ -24,13 +24,15 @@ class FitState:
     progress: float = 0.0
     validations: int = 0
     best_loss: float = float("inf")
+    seconds: float = 0.0
+    errors_db: list[tuple[int, float]] = field(default_factory=list)  # by step
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Checkpoint:
     """One stage's file in `folder`; with no folder, nothing is kept."""
 
-    _NUMBERS = ("step", "progress", "validations", "best_loss")
+    _NUMBERS = ("step", "progress", "validations", "best_loss", "seconds", "errors_db")
 
     def __init__(self, folder: Path | None, stage: str) -> None:
         name = f"{hashlib.sha256(stage.encode()).hexdigest()[:16]}.safetensors"

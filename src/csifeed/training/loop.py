@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -14,12 +14,15 @@ from torch import Tensor, nn
 from csifeed.tensors import seeded
 from csifeed.training import processes
 from csifeed.training.checkpoint import Checkpoint, FitState
+from csifeed.training.curve import LearningCurve
+from csifeed.training.muon import Muon
 from csifeed.training.progress import progress_bar
 from csifeed.training.run import TrainingRun
 
 log = logging.getLogger(__name__)
 
 Loss = Callable[[Tensor, torch.Generator], Tensor]
+Optimizer = Literal["adam", "muon"]
 
 
 def cosine(progress: float) -> float:
@@ -37,6 +40,7 @@ class Recipe:
     schedule: Callable[[float], float] = cosine
     weight_decay: float = 0.0
     validations: int = 25
+    optimizer: Optimizer = "adam"
 
 
 def optimize(
@@ -49,13 +53,15 @@ def optimize(
     title: str,
     parameters: Iterable[Any] | None = None,
     validation_loss: Loss | None = None,
+    error_db: Loss | None = None,
 ) -> float:
-    """Minimise `loss(batch, generator)` with Adam, and return the best validation loss.
+    """Minimise `loss(batch, generator)`, and return the best validation loss.
 
     The model ends in evaluation mode with the weights of that best validation, which may be the
-    ones that it started with. `title` names the stage, and must be unique within one fit.
+    ones that it started with. `title` names the stage, and must be unique within one fit. With
+    `error_db`, its validation values join `run.curves`.
     """
-    optimizer = torch.optim.AdamW(
+    optimizer = (Muon if recipe.optimizer == "muon" else torch.optim.AdamW)(
         model.parameters() if parameters is None else parameters,
         lr=recipe.learning_rate,
         betas=(0.9, 0.99),
@@ -74,6 +80,10 @@ def optimize(
         if value < state.best_loss or not state.best_weights:
             state.best_loss = value if math.isfinite(value) else math.inf
             state.best_weights = copy.deepcopy(model.state_dict())
+        if error_db is not None:
+            same = error_db == validation_loss
+            error = value if same else _mean_loss(model, error_db, validation, recipe, run)
+            state.errors_db += [(state.step, error)] * math.isfinite(error)
         log.debug("%s: step %d, validation loss %.5g", title, state.step, value)
         return time.monotonic() - started
 
@@ -82,6 +92,7 @@ def optimize(
         log.info("%s: going on from step %d", title, state.step)
     validation_seconds = 0.0 if resumed else validate()
     fraction_done = _clock(state, recipe, run, reserve=1.5 * validation_seconds)
+    begun = time.monotonic() - state.seconds
     with progress_bar(title) as advance:
         while (progress := processes.agreed(fraction_done())) < 1:
             # Validations crowd at the start, where a small data set has its best point.
@@ -99,6 +110,7 @@ def optimize(
             if nn.utils.clip_grad_norm_(trained, 1.0, foreach=True).isfinite():
                 optimizer.step()
             state.step, state.progress = state.step + 1, progress
+            state.seconds = time.monotonic() - begun
             checkpoint.save(state)
             advance(progress)
     if state.step:
@@ -109,6 +121,16 @@ def optimize(
     model.load_state_dict(state.best_weights)
     processes.copy_from_first(model.state_dict().values())
     model.eval()
+    if state.step and state.errors_db:
+        steps, errors = zip(*dict(state.errors_db).items(), strict=True)
+        curve = LearningCurve(
+            stage=title,
+            steps=steps,
+            errors_db=errors,
+            seconds=state.seconds,
+            usual_steps=recipe.steps,
+        )
+        run.curves.append(curve)
     return state.best_loss
 
 

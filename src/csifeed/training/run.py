@@ -1,7 +1,7 @@
 """How long a fit may take, where it runs, and what seeds it."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +9,7 @@ import torch
 
 from csifeed.errors import CsifeedError
 from csifeed.training import processes
+from csifeed.training.curve import LearningCurve
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class TrainingRun:
     seed: int = 0
     device: torch.device = torch.device("cpu")  # noqa: RUF009
     checkpoints: Path | None = None  # a folder from which an interrupted fit goes on
+    curves: list[LearningCurve] = field(default_factory=list)  # which its stages add to
 
     @classmethod
     def starting_now(

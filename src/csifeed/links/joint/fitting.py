@@ -13,7 +13,6 @@ from csifeed.channels.sets import TRAINING_BYTES
 from csifeed.links.joint.beam import SharedBeam
 from csifeed.links.joint.coder import JointCoder, Tallies
 from csifeed.links.joint.goals import ChannelGoal, LayerGoal
-from csifeed.links.joint.mirror import Mirror, mirrors_of, with_images
 from csifeed.links.rows import sampled_rows, spread_slots
 from csifeed.links.settings import LinkSettings
 from csifeed.schemes.mixtures.taps.coder import TapCoder
@@ -22,6 +21,7 @@ from csifeed.schemes.mixtures.taps.fit.choice import fit_coder
 from csifeed.schemes.mixtures.taps.fit.coder import SHORT_BITS
 from csifeed.schemes.mixtures.taps.fit.task import Limits
 from csifeed.schemes.mixtures.taps.message import GAINS, UNIT_GAIN, length_class
+from csifeed.schemes.shared.mirror import Mirror, mirrors_of, with_images
 from csifeed.training.progress import progress_bar
 from csifeed.training.run import TrainingRun
 

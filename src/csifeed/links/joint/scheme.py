@@ -13,10 +13,10 @@ from csifeed.links.coder import Decoded, Memory, RowCoder
 from csifeed.links.joint.coder import JointCoder, fewest_bits
 from csifeed.links.joint.fitting import fit_joint
 from csifeed.links.settings import LinkSettings
+from csifeed.schemes.counting import real_values
 from csifeed.schemes.mixtures.taps.cost import coder_cost
 from csifeed.schemes.mixtures.taps.scheme import FULL, LIGHT, TapMixtureStructure, TapSettings
 from csifeed.schemes.model import Cost
-from csifeed.schemes.shared.counting import real_values
 from csifeed.training.run import TrainingRun
 
 MOST_BITS_A_ROW = 512  # of a model for every length

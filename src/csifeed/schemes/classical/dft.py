@@ -52,6 +52,7 @@ class DftStructure(Structure):
 class DftCodebook(Scheme):
     """Sends the DFT beam that is nearest to the estimated channel, and that estimate's norm."""
 
+    counts_work = False
     name = "dft"
     settings_type = DftSettings
     structure_type = DftStructure

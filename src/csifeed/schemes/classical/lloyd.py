@@ -36,6 +36,7 @@ class LloydCodebook(Scheme):
     With the phase removed, a channel is first turned to the first stage's best word.
     """
 
+    counts_work = False
     name = "lloyd"
     settings_type = LloydSettings
     structure_type = LloydStructure

@@ -14,8 +14,8 @@ from csifeed.coding.gain import GainQuantizer, gain_bits
 from csifeed.coding.quantizers import lloyd, nearest
 from csifeed.errors import CsifeedError
 from csifeed.schemes.base import Scheme, largest_fitting
+from csifeed.schemes.counting import fft_work
 from csifeed.schemes.model import Cost
-from csifeed.schemes.shared.counting import fft_work
 from csifeed.schemes.shared.window import DelayWindow, ValueSettings, ValueStructure
 from csifeed.training.run import TrainingRun
 

@@ -1,11 +1,12 @@
 """Network pieces that several families use."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
 from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
+
+from csifeed.training.precision import has_bfloat16
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -20,24 +21,35 @@ class Residual(nn.Sequential):
         return input + super().forward(input)
 
 
-class Correction(nn.Sequential):
-    """A residual branch. It trains in bfloat16 where the hardware has that, at twice the speed.
-
-    The sum stays in single precision, and so does all of inference.
-    """
+class Quick(nn.Sequential):
+    """Layers that train in bfloat16 where the hardware has that. Inference is never rounded so."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and _has_bfloat16(input.device.type)):
-            return input + super().forward(input)
+        if not (self.training and has_bfloat16(input.device.type)):
+            return super().forward(input)
         with torch.autocast(input.device.type, torch.bfloat16):
-            return input + super().forward(input)
+            return super().forward(input).float()
 
 
-@cache
-def _has_bfloat16(device_type: str) -> bool:
-    if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device_type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+class Correction(Quick):
+    """A residual branch. The sum stays in single precision."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input + super().forward(input)
+
+
+class _Gate(nn.Module):
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.value, self.gate = nn.Linear(width, hidden), nn.Linear(width, hidden)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.value(x) * nn.functional.silu(self.gate(x))
+
+
+def gated(width: int, hidden: int) -> Correction:
+    """A gated linear unit, whose products suit phases and gains."""
+    return Correction(nn.LayerNorm(width), _Gate(width, hidden), nn.Linear(hidden, width))
 
 
 def feed_forward(width: int, hidden: int) -> Correction:

@@ -41,9 +41,11 @@ class NeuralScheme(Scheme):
         own = set(self.own_modules(end))
         return [name for name, module in self.named_modules() if module in own]
 
-    def retrain(self, end: End, training: Channels, validation: Channels, run: TrainingRun) -> None:
-        modules = nn.ModuleList(self.own_modules(end)).requires_grad_(True)
-        self._train_further(modules, training, validation, run)
+    def retrain(
+        self, end: End | None, training: Channels, validation: Channels, run: TrainingRun
+    ) -> None:
+        modules = self if end is None else nn.ModuleList(self.own_modules(end))
+        self._train_further(modules.requires_grad_(True), training, validation, run)
         self.eval().requires_grad_(False)
 
     def used_bits(self, bits: int) -> int:

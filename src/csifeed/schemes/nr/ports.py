@@ -57,6 +57,7 @@ class Codebook(Scheme):
     A subclass works on the precoders `[sample, layer, polarisation, port, subband]`.
     """
 
+    counts_work = False
     learns = False
     level_tolerance_db = math.inf
     up_to = "subband-scale"

@@ -30,8 +30,8 @@ class WindowSettings(Settings):
     taps: PositiveInt | None = None
     offset: int | None = None  # of the first tap; a negative one reaches into the far end
 
-    def window_for(self, training: Channels) -> dict[str, int]:
-        """The `taps` and the `offset` that these settings come to."""
+    def window_for(self, training: Channels, aligned: bool = False) -> dict[str, int]:
+        """The `taps` and the `offset`. If `aligned`, each strongest delay is turned to zero."""
         observed = -(-training.layout.subcarriers // self.pilot_spacing)
         if self.window == "none":
             if self.pilot_spacing > 1 or self.taps or self.offset:
@@ -45,7 +45,10 @@ class WindowSettings(Settings):
             # On the whole grid, where an early path cannot be mistaken for a late one.
             y = torch.view_as_real(h)
             y = align_subbands(y) if training.kind == "eigenvector" else y
-            return power(unit(torch.fft.ifft(torch.view_as_complex(y.contiguous())), (1, 2))).sum(1)
+            taps = torch.fft.ifft(torch.view_as_complex(y.contiguous()))
+            powers = power(unit(taps, (1, 2))).sum(1)
+            first = powers.argmax(1, keepdim=True) * (aligned and training.kind == "channel")
+            return powers.gather(1, (first + torch.arange(h.shape[2])) % h.shape[2])
 
         sums = training.gather(profile, limit=2000).mean(0).double().repeat(2).cumsum(0)
         size = training.layout.subcarriers
@@ -100,7 +103,12 @@ class DelayWindow(nn.Module):
         self.register_buffer("to_grid", to_grid, persistent=False)
 
     def analyse(self, observation: Tensor) -> Tensor:
-        y = align_subbands(observation) if self.eigenvectors else observation
+        return self.transform(self.phased(observation))
+
+    def phased(self, observation: Tensor) -> Tensor:
+        return align_subbands(observation) if self.eigenvectors else observation
+
+    def transform(self, y: Tensor) -> Tensor:
         return y if self.to_taps is None else times(y, self.to_taps)
 
     def synthesise(self, taps: Tensor) -> Tensor:

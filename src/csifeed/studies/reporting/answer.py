@@ -54,6 +54,8 @@ def _leader(results: Findings) -> str:
     best, *others = (
         f"{p.line}{'' if p.bits == chosen.budget else f' ({p.bits} bits)'} "
         f"reaches {p.metrics[name].text(metric.digits)}{unit}"
+        + " while still improving"
+        * p.still_improving
         for p in rivals(chosen)
     )
     text = f"{metric.title} at {caption(chosen.sweep | {'bits': chosen.budget})}: {best}."

@@ -20,7 +20,7 @@ from csifeed.studies.reporting.tables import all_tables
 
 PAGE = "report.html"
 FILES = (PAGE, "tables.tex", "results.csv", "results.json")
-_PLOT = re.compile(rf"(cost|data|distribution|({'|'.join(METRICS)})-\d+)\.pdf")
+_PLOT = re.compile(rf"(cost|data|training|distribution|({'|'.join(METRICS)})-\d+)\.pdf")
 
 
 def check_output(folder: Path, force: bool) -> None:

@@ -54,6 +54,8 @@ def figures(results: Findings) -> dict[str, Figure]:
         costed = [p for p in results.points if p.cost and results.metric in p.metrics]
         if len({p.label for p in costed}) > 1:
             made["cost"] = _cost_figure(results, costed)
+        if results.trainings:
+            made["training"] = _training_figure(results)
     return made
 
 
@@ -192,6 +194,23 @@ def _cost_figure(results: Findings, points: list[Point]) -> Figure:
     plot.xaxis.set_major_formatter(EngFormatter(sep=""))
     plot.xaxis.set_minor_formatter(NullFormatter())
     plot.set(ylabel=METRICS[results.metric].heading, title=caption(condition | {"bits": bits}))
+    return _with_legend(figure, handles)
+
+
+def _training_figure(results: Findings) -> Figure:
+    """Each network's last stage, whose losses differ, against the best that it reached."""
+    figure = Figure(layout="constrained")
+    plot, handles = figure.subplots(), {}
+    for training in results.trainings:
+        curve, style = training.curves[-1], _style(results, results.select(label=training.label)[0])
+        above = np.array(curve.errors_db) - min(curve.errors_db)
+        name = training.label + ", still improving" * curve.still_improving
+        seconds = np.array(curve.steps) / curve.steps[-1] * curve.seconds
+        handles[name] = plot.plot(seconds, above, markersize=3, **style)[0]
+    plot.set(
+        xlabel="Training time of the last stage (s)", ylabel="Validation error over its best (dB)"
+    )
+    plot.set_ylim(-0.05, min(3.0, plot.get_ylim()[1]))
     return _with_legend(figure, handles)
 
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import asdict, dataclass
 
+from csifeed.schemes.model import listed
 from csifeed.studies.axes import AXES
 from csifeed.studies.findings import METRICS, Findings, Point
 from csifeed.studies.reporting.savings import savings
@@ -60,6 +61,10 @@ def difference_table(results: Findings) -> Table:
         verdict = (
             ("better" if metric.sign * difference.mean > 0 else "worse") if clear else "unclear"
         )
+        if verdict == "worse" and point.still_improving:
+            verdict = "still improving"
+        elif verdict == "better" and baseline.still_improving:
+            verdict = "ahead; the baseline was still improving"
         against = f"{baseline.line}, {baseline.bits} bits"
         cells = [*_conditions(point, axes), difference.text(metric.digits), verdict]
         rows.append([point.line, against, *cells])
@@ -195,6 +200,24 @@ def cost_table(results: Findings) -> Table:
     return Table("Size, and work for one report", ["Scheme", "Bits", *COSTS.values()], rows)
 
 
+def training_table(results: Findings) -> Table:
+    rows = [
+        [
+            training.label,
+            curve.stage,
+            listed(training.bits),
+            f"{curve.steps[-1]:,}",
+            f"{curve.seconds:,.0f}",
+            f"{curve.late_gain_db:.2f}",
+            "still improving" if curve.still_improving else "level",
+        ]
+        for training in results.trainings
+        for curve in training.curves
+    ]
+    headings = ["Scheme", "Stage", "Bits", "Steps", "Seconds", "Gain in the last third (dB)", "End"]
+    return Table("The networks' training", headings, rows, text_columns=2)
+
+
 def all_tables(results: Findings) -> list[Table]:
     makers = (
         target_table,
@@ -203,6 +226,7 @@ def all_tables(results: Findings) -> list[Table]:
         main_table,
         difference_table,
         savings_table,
+        training_table,
         cost_table,
     )
     return [table for make in makers if (table := make(results)).rows]

@@ -22,7 +22,7 @@ from csifeed.studies.running.code_identity import code_of
 from csifeed.studies.running.data import StudyData
 from csifeed.studies.running.models import cached_model
 from csifeed.studies.running.study_file import Entry, Link, Study, Sweep, Training
-from csifeed.studies.scoring.condition import BEST, Condition, Score
+from csifeed.studies.scoring.condition import BEST, GRAPH, Condition, Score
 from csifeed.studies.scoring.evaluation import describe, place_at, prepared, shown_lengths
 from csifeed.studies.scoring.score import score
 from csifeed.training.run import usable_device
@@ -201,7 +201,11 @@ def _model(job: Job, data: StudyData, cache: Cache, device: str) -> tuple[Traine
 
 
 def _needs_covariance(precoder: str | None) -> bool:
-    return precoder is not None and (precoder == BEST or precoder_for(precoder).robust)
+    return (
+        precoder is not None
+        and precoder != GRAPH
+        and (precoder == BEST or precoder_for(precoder).robust)
+    )
 
 
 def _scores(
@@ -244,7 +248,7 @@ def _scores(
 
 
 def _precoder_code(name: str | None) -> list[str]:
-    return code_of(precoder_for(name).function) if name and name != BEST else []
+    return code_of(precoder_for(name).function) if name and name not in (BEST, GRAPH) else []
 
 
 def _on_array(model: Any, test: Any, array: Array | None) -> tuple[Any, Any]:

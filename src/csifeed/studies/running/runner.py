@@ -102,5 +102,7 @@ def _collect(
         if len(done) == seeds:
             for by_seed in zip(*done, strict=True):
                 longest = max((place for place, _ in by_seed), key=lambda p: p.bits or 0)
+                improving = any(place.still_improving for place, _ in by_seed)
+                longest = longest.replace(still_improving=improving)
                 scored.append((longest, [score for _, score in by_seed]))
     return scored, failures

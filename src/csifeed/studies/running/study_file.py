@@ -26,7 +26,7 @@ from csifeed.links.settings import LINK_KEYS
 from csifeed.precoding.registry import precoder_for
 from csifeed.studies.axes import AXES, LINK_AXES
 from csifeed.studies.findings import METRICS
-from csifeed.studies.scoring.condition import BEST, WARM_UP
+from csifeed.studies.scoring.condition import BEST, GRAPH, WARM_UP
 from csifeed.studies.scoring.sampling import MOST_GROUPS
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ Values = Annotated[
     AfterValidator(lambda values: list({str(value): value for value in values}.values())),
 ]
 Precoder = Annotated[
-    str, AfterValidator(lambda name: name if name == BEST else precoder_for(name).name)
+    str, AfterValidator(lambda name: name if name in (BEST, GRAPH) else precoder_for(name).name)
 ]
 Pilots = PositiveInt | Literal["all"]
 

@@ -45,9 +45,14 @@ def _run_feedback(
     snr_db = None if condition.perfect_observation or eigenvectors else condition.snr_db
     if isinstance(source, Reconstruction):
         estimates = source.estimates(test)
+        errors = source.errors(estimates)
 
         def believe(rows: Tensor) -> Belief:
-            return Belief(estimates[rows], up_to="subband-scale" if eigenvectors else source.up_to)
+            return Belief(
+                estimates[rows],
+                None if errors is None else lambda subcarrier: errors[rows, subcarrier],
+                "subband-scale" if eigenvectors else source.up_to,
+            )
     else:
         # Only the reports are kept, so memory does not grow with the size of a channel.
         file = ReportFile.of(source, source.reports(test, condition.bits, snr_db, condition.seed))

@@ -11,6 +11,7 @@ from csifeed.precoding.registry import Precoder, precoder_for
 from csifeed.studies.scoring.sampling import MOST_GROUPS
 
 BEST = "best"  # as a precoder: whichever of `CANDIDATES` gives the highest sum-rate
+GRAPH = "graph"  # as a precoder: the one that a scheme was trained with
 CANDIDATES = ("statistical_wmmse", "robust_rzf", "wmmse")
 WARM_UP = 5  # the first reports of a link, in which memory and prediction start, are not scored
 MOST_SUBBANDS = 128
@@ -36,7 +37,7 @@ class Condition(Record):
     def _complete(self) -> "Condition":
         if self.users is not None and self.snr_db is None:
             raise ValueError("a sum-rate needs snr_db as well as users")
-        if self.precoder not in (None, BEST):
+        if self.precoder not in (None, BEST, GRAPH):
             assert self.precoder is not None
             precoder_for(self.precoder)
         return self

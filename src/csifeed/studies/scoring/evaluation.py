@@ -154,7 +154,10 @@ def prepared(test: Any, models: Sequence[Trained], allow_trained: bool) -> Any:
 def describe(place: Place, source: Source, bits: int) -> Place:
     if isinstance(source, Reconstruction):
         return place.replace(bits=bits, budget=bits, bits_verified=False)
+    curves = source.training_data.curves
     return place.replace(
+        curves=curves,
+        still_improving=bool(curves) and curves[-1].still_improving,
         scheme=source.name,
         bits=source.used_bits(bits),
         budget=bits,

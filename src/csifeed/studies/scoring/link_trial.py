@@ -78,7 +78,8 @@ def link_trial(
     known = {
         name: x for name, x in known.items() if not (name.startswith("sgcs_") and x.isnan().all())
     }
-    robust = isinstance(source, Feedback) and link.target == "layers"
+    robust = isinstance(source, Feedback) or getattr(source, "covariance", None) is not None
+    robust = robust and link.target == "layers"
     entries = max(test.layout.entries // 8, link.rank * test.array.antennas**2)
     return Trial(known, robust, sum_rates, entries)
 
@@ -87,7 +88,14 @@ def _beliefs(source: Feedback | Reconstruction, test: Links, condition: Conditio
     if isinstance(source, Reconstruction):
         estimates, link = source.link_estimates(test)
         up_to = "subband-scale" if link.target == "layers" else source.up_to
-        return _Beliefs(lambda rows: Belief(estimates[rows], up_to=up_to), link)
+        errors = source.errors(estimates)
+
+        def believe(rows: Tensor) -> Belief:
+            if errors is None:
+                return Belief(estimates[rows], up_to=up_to)
+            return Belief(estimates[rows], lambda subband: errors[rows, :, :, subband], up_to)
+
+        return _Beliefs(believe, link)
     snr_db = None if condition.perfect_observation else condition.snr_db
     draws = torch.rand(len(test), test.layout.slots, generator=seeded(condition.seed, 6))
     received = draws >= (condition.loss or 0)
@@ -135,11 +143,15 @@ def _sum_rates(
     rates = torch.zeros(len(rows), device=device)
     for index, centre in enumerate(centres):
         covariance = None
-        if precoder.robust and isinstance(belief, LinkBelief) and not from_channel:
-            covariance = (
-                belief.at_slot(slot).covariance(centre).to(device) * gains[..., centre, None, None]
+        if precoder.robust and belief is not None and belief.has_covariance and not from_channel:
+            errors = (
+                belief.at_slot(slot).covariance(centre)
+                if isinstance(belief, LinkBelief)
+                else belief.covariance(centre)[:, slot]
             )
-            covariance = covariance.unflatten(0, rows.shape)
+            covariance = (errors.to(device) * gains[..., centre, None, None]).unflatten(
+                0, rows.shape
+            )
         v = layered(
             mean[..., centre], noise, covariance, precoder=precoder.function, seed=condition.seed
         )

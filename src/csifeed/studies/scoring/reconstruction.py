@@ -21,7 +21,15 @@ from csifeed.channels.readers.interpretation import chosen_values
 from csifeed.errors import CsifeedError
 from csifeed.links.settings import LinkSettings
 from csifeed.storage.atomic import PathLike
-from csifeed.tensors import TensorLike, as_complex, as_tensor
+from csifeed.tensors import (
+    TINY,
+    TensorLike,
+    as_complex,
+    as_tensor,
+    identity_like,
+    rows_per_batch,
+    trace,
+)
 
 # No estimator's typical output is this far from the level of the truth.
 FARTHEST_LEVEL_DB = 20.0
@@ -38,6 +46,9 @@ class Reconstruction:
         bits: The length of a report, as declared.
         label: The name in tables.
         up_to: What the estimates leave out, as in `Belief`.
+        covariance: Of the errors, for the robust precoders: `[sample, antenna, antenna]`, or
+            `[sample, subcarrier, antenna, antenna]`. For layers, `[link, slot, layer]` takes the
+            place of `[sample]`.
 
     Example:
         >>> results = cf.evaluate(cf.Reconstruction(0.9 * test.h, bits=64), test)
@@ -49,6 +60,7 @@ class Reconstruction:
     bits: int
     label: str = "reconstruction"
     up_to: UpTo = "nothing"
+    covariance: TensorLike | None = None
 
     def __post_init__(self) -> None:
         _check_fields(self.bits, self.label, self.up_to)
@@ -115,6 +127,28 @@ class Reconstruction:
             )
         self._check_level(h, test)
         return h.to(torch.complex64)
+
+    def errors(self, mean: Tensor) -> Tensor | None:
+        """`covariance`, with an axis for the subcarriers of these checked estimates."""
+        if self.covariance is None:
+            return None
+        given = as_complex(self.covariance).detach().cpu().to(torch.complex64)
+        *leading, antennas, subcarriers = mean.shape
+        shapes = (*leading, antennas, antennas), (*leading, subcarriers, antennas, antennas)
+        if given.shape not in shapes:
+            raise CsifeedError(
+                f"the covariance of {self.label} has the shape {tuple(given.shape)}, not "
+                f"{shapes[0]} or {shapes[1]}"
+            )
+        for batch in given.flatten(0, -3).split(rows_per_batch(antennas**2)):
+            margin = 1e-4 * trace(batch).abs()[:, None, None] + TINY
+            hermitian = ((batch - batch.mH).abs() <= margin).all()
+            if (
+                not hermitian
+                or torch.linalg.cholesky_ex(batch + margin * identity_like(batch)).info.any()
+            ):
+                raise CsifeedError(f"the covariance of {self.label} is not Hermitian and positive")
+        return (given.unsqueeze(-3) if given.shape == shapes[0] else given).expand(shapes[1])
 
     def _check_level(self, h: Tensor, test: Channels | Links) -> None:
         off_db = (gains_db(h).median() - gains_db(test.probe()).median()).item()

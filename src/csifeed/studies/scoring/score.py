@@ -1,6 +1,5 @@
 """One scheme under one condition: its metrics on each block of test channels."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from csifeed.channels.links import Links
 from csifeed.errors import CsifeedError
 from csifeed.precoding.registry import Precoder, precoder_for
 from csifeed.studies.scoring.channel_trial import channel_trial
-from csifeed.studies.scoring.condition import BEST, CANDIDATES, Condition, Score
+from csifeed.studies.scoring.condition import BEST, CANDIDATES, GRAPH, Condition, Score
 from csifeed.studies.scoring.link_trial import link_trial
 from csifeed.studies.scoring.sampling import deal_blocks, draw_groups
 from csifeed.tensors import rows_per_batch
@@ -40,11 +39,6 @@ def score(
     sizes = {name: [len(rows) for rows in blocks] for name in means}
     precoder = None
     if condition.users is not None:
-        names: Sequence[Any] = [
-            condition.precoder or ("statistical_wmmse" if trial.robust else "wmmse")
-        ]
-        if condition.precoder == BEST:
-            names = CANDIDATES
         groups = draw_groups(
             user_blocks, condition.users, condition.groups, condition.seed, test.groups
         )
@@ -56,7 +50,7 @@ def score(
                 found.copy_(trial.sum_rates(rows, precoder))
             return rates, precoder
 
-        tried = map(sum_rates, map(precoder_for, names))
+        tried = map(sum_rates, _precoders(source, condition, trial.robust))
         rates, precoder = max(tried, key=lambda pair: pair[0].mean().item())
         parts = rates.split([len(part) for part in groups])
         means = {"sum_rate": [part.mean().item() for part in parts], **means}
@@ -66,3 +60,17 @@ def score(
     # One line may have another best precoder at each point.
     name = precoder and (BEST_LABEL if condition.precoder == BEST else precoder.name)
     return Score(precoder=name, block_sizes=sizes, block_means=means)
+
+
+def _precoders(source: Any, condition: Condition, robust: bool) -> list[Precoder]:
+    graph = getattr(source, "precoder", None)
+    own = [] if graph is None else [Precoder.of(graph, GRAPH)]
+    if condition.precoder == BEST:
+        return [*own, *map(precoder_for, CANDIDATES)]
+    if condition.precoder == GRAPH and not own:
+        raise CsifeedError(
+            "the precoder graph belongs to a VQ-VAE that was trained with graph=True"
+        )
+    if own and condition.precoder in (None, GRAPH):
+        return own
+    return [precoder_for(condition.precoder or ("statistical_wmmse" if robust else "wmmse"))]

@@ -2,6 +2,7 @@
 
 import os
 import platform
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from itertools import product
@@ -12,7 +13,7 @@ import torch
 
 from csifeed.channels.layout import LinkLayout
 from csifeed.channels.sets import ChannelSet
-from csifeed.studies.findings import WARNING, Place, Point
+from csifeed.studies.findings import WARNING, Place, Point, Training
 from csifeed.studies.intervals import Statistic
 from csifeed.studies.results import Results
 from csifeed.studies.scoring.condition import WARM_UP, Score
@@ -48,7 +49,7 @@ def summarize(
         other = {} if index is None else statistics[index]
         points.append(
             Point(
-                **dict(place),
+                **dict(place.replace(curves=())),
                 metrics={name: value.estimate() for name, value in own.items()},
                 baseline=index,
                 differences={n: (own[n] - other[n]).estimate() for n in own if n in other},
@@ -64,6 +65,7 @@ def summarize(
         test_channels=len(test),
         metric=metric or _leading_metric(points),
         points=points,
+        trainings=_trainings(places),
         notes=[f"{WARNING}{text}." for text in dict.fromkeys(warnings)]
         + _notes(points, test, warm_up),
         environment=environment(device),
@@ -80,6 +82,17 @@ def environment(device: torch.device) -> dict[str, str]:
         "processor": f"{processor}, {os.cpu_count()} cores",
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
     }
+
+
+def _trainings(places: list[Place]) -> list[Training]:
+    lengths = defaultdict(set)
+    for place in places:
+        if place.curves and place.bits:
+            lengths[place.label, place.curves].add(place.bits)
+    return [
+        Training(label=label, bits=sorted(bits), curves=curves)
+        for (label, curves), bits in lengths.items()
+    ]
 
 
 def _statistics(scores: Sequence[Score]) -> dict[str, Statistic]:
@@ -158,6 +171,10 @@ def _notes(points: list[Point], test: ChannelSet, warm_up: int) -> list[str]:
         notes.append("Sum-rate is a Shannon rate with one layer per user, not system throughput.")
         if test.kind == "eigenvector":
             notes.append("Eigenvectors carry no gain, so all users' gains are taken as equal.")
+    if improving := dict.fromkeys(point.label for point in points if point.still_improving):
+        notes.append(
+            f"Still improving when training ended, so not judged worse: {', '.join(improving)}."
+        )
     if not all(point.bits_verified for point in points):
         notes.append("Bits marked unverified were declared for estimates that were made elsewhere.")
     return notes

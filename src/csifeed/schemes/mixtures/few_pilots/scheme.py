@@ -9,7 +9,11 @@ from torch import Tensor
 from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
 from csifeed.errors import CsifeedError
-from csifeed.estimation.pilots import dft_pilots, eigen_pilots, noise_variance
+from csifeed.estimation.pilots import (
+    PilotChoice,
+    noise_variance,
+    starting_pilots,
+)
 from csifeed.schemes.base import Covariance, Scheme, Settings, Structure, require_bits
 from csifeed.schemes.mixtures.few_pilots.interface import PilotCoder, Sounding
 from csifeed.schemes.mixtures.few_pilots.mixture_coder import MixtureStructure
@@ -28,7 +32,7 @@ FEWEST_PATH_PILOTS = 4  # two angles and two gains need so many complex observat
 
 class PilotSettings(Settings):
     pilots: PositiveInt
-    pilot_rows: Literal["learned", "strongest", "spread"] = "learned"
+    pilot_rows: PilotChoice = "learned"
     # "auto" takes the two-path prior where the training channels are two paths.
     prior: Literal["auto", "mixture"] = "auto"
     users: PositiveInt = 8  # the group size that the fit aims at; any number can be served
@@ -49,6 +53,7 @@ class PilotMixture(Scheme):
         torch.Size([100, 4, 12])
     """
 
+    counts_work = False
     name = "pilot-mixture"
     settings_type = PilotSettings
     structure_type = PilotStructure
@@ -70,10 +75,7 @@ class PilotMixture(Scheme):
         subcarriers = training.layout.active[:: max(1, len(training.layout.active) // 4)]
         h = training.gather(lambda h: h[..., subcarriers], limit=200_000).mT.flatten(0, 1)
         h = h[torch.randperm(len(h), generator=seeded(run.seed))].to(run.device)
-        if settings.pilot_rows == "learned":
-            pilots = eigen_pilots(h, settings.pilots)
-        else:
-            pilots = dft_pilots(h, training.array, settings.pilots, settings.pilot_rows)
+        pilots = starting_pilots(h, training.array, settings.pilots, settings.pilot_rows)
         coder: PilotCoder
         if training.layout.subcarriers > 1:
             lengths = check_lengths(settings.bits, cls.name)

@@ -2,13 +2,13 @@
 
 import math
 
+from csifeed.schemes.counting import fft_work, real_values
 from csifeed.schemes.mixtures.taps.alignment import beam_grid
 from csifeed.schemes.mixtures.taps.budget_search import MULTIPLIER_ROUNDS
 from csifeed.schemes.mixtures.taps.coder import TapCoder
 from csifeed.schemes.mixtures.taps.delays import TIMING_PROFILES
 from csifeed.schemes.mixtures.taps.message import LEVELS, length_class
 from csifeed.schemes.model import Cost
-from csifeed.schemes.shared.counting import fft_work, real_values
 
 # The trellis takes about so many operations for a value: six candidates, and two branches a state.
 TRELLIS_WORK = 28

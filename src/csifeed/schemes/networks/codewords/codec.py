@@ -29,6 +29,10 @@ class Codec(nn.Module, ABC):
     @abstractmethod
     def decode(self, code: Tensor, length_index: int, antennas: int) -> Tensor: ...
 
+    def decode_each(self, codes: list[Tensor], antennas: int) -> list[Tensor]:
+        """`decode` for the codewords of every rate."""
+        return [self.decode(code, index, antennas) for index, code in enumerate(codes)]
+
     @abstractmethod
     def halves(self, length_index: int) -> tuple[nn.Module, nn.Module]:
         """The modules that the terminal and the base station need."""

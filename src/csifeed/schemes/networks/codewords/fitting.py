@@ -2,16 +2,18 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from csifeed.algebra.principal import inverse_norms
+from csifeed.coding.codeword_quantizers import Quantizer
 from csifeed.coding.trained_quantizer import GAUSSIAN_LOSS, TrainedQuantizer
 from csifeed.schemes.networks.codewords.codec import Codec, WarmCodec, fit_expansion
-from csifeed.tensors import rows_per_batch
+from csifeed.schemes.networks.codewords.objective import Objective
+from csifeed.tensors import rows_per_batch, seeded
 from csifeed.training.loop import Recipe, optimize
 from csifeed.training.run import TrainingRun
 
@@ -22,35 +24,21 @@ WARM_CHANNELS = 30_000
 ENCODER_RATE, DELICATE_RATE = 0.003, 0.03
 
 
-def fit_codec(
-    codec: Codec,
-    quantizers: nn.ModuleList,
-    error: Callable[[Tensor, Tensor], Tensor],
-    weights: Sequence[float],
-    data: tuple[Tensor, Tensor],
-    recipe: Recipe,
-    warm: bool,
-    run: TrainingRun,
-    title: str,
-) -> None:
-    """`data` is the training and the validation images; `weights` has one entry for each rate."""
-    x = data[0]
+def start_codec(
+    objective: Objective, x: Tensor, recipe: Recipe, warm: bool, run: TrainingRun
+) -> list[dict[str, Any]] | None:
+    """Set a codec up from the training images `x`. A warm start returns parameter groups."""
+    codec, quantizers, x = objective.codec, objective.quantizers, x[:WARM_CHANNELS].float()
     codec.adapt(x)
-    parameters = None
     if warm:
         assert isinstance(codec, WarmCodec)
-        parameters = _warm_start(codec, quantizers, x[:WARM_CHANNELS], recipe, run.part(0.3))
-    else:
-        _calibrate(codec.train(), quantizers, x, run.device)
-    trained = nn.ModuleList([codec, quantizers])
-    train_codec(codec, quantizers, error, weights, trained, data, recipe, run, title, parameters)
+        return _warm_start(codec, quantizers, x, recipe, run.part(0.3))
+    _calibrate(codec.train(), quantizers, objective.observe(_few(x, run), seeded(run.seed)))
+    return None
 
 
 def train_codec(
-    codec: Codec,
-    quantizers: nn.ModuleList,
-    error: Callable[[Tensor, Tensor], Tensor],
-    weights: Sequence[float],
+    objective: Objective,
     trained: nn.Module,
     data: tuple[Tensor, Tensor],
     recipe: Recipe,
@@ -58,38 +46,26 @@ def train_codec(
     title: str,
     parameters: list[dict[str, Any]] | None = None,
 ) -> None:
-    """The gradient steps. Only the modules in `trained` change."""
+    """The gradient steps on the training and validation images. Only `trained` changes."""
+    judge = objective.error_db if objective.own_loss is None else objective.validation_loss
+    optimize(
+        trained, objective.loss, *data, recipe, run, title, parameters, judge, objective.error_db
+    )
 
-    def errors(batch: Tensor) -> Tensor:
-        codes = codec.encode(batch, len(quantizers))
-        pairs = enumerate(zip(quantizers, codes, strict=True))
-        estimates = [
-            codec.decode(quantize(code), length_index, batch.shape[2])
-            for length_index, (quantize, code) in pairs
-        ]
-        return torch.stack([error(batch, estimate).mean() for estimate in estimates])
 
-    def loss(batch: Tensor, _: torch.Generator) -> Tensor:
-        return errors(batch) @ batch.new_tensor(weights)
-
-    def validation_loss(batch: Tensor, _: torch.Generator) -> Tensor:
-        # In decibels, so that the checkpoint is chosen for all rates and not the shortest alone.
-        return 10 * errors(batch).clamp_min(1e-12).log10().mean()
-
-    optimize(trained, loss, *data, recipe, run, title, parameters, validation_loss)
+def _few(x: Tensor, run: TrainingRun) -> Tensor:
+    return x[: rows_per_batch(x[0].numel(), 2**23)].to(run.device)
 
 
 @torch.no_grad()
-def _calibrate(codec: Codec, quantizers: nn.ModuleList, x: Tensor, device: torch.device) -> None:
-    sample = x[: rows_per_batch(x[0].numel(), 2**23)].to(device)
-    codes = zip(*(codec.encode(batch, len(quantizers)) for batch in sample.split(256)), strict=True)
+def _calibrate(codec: Codec, quantizers: Sequence[Quantizer], x: Tensor) -> None:
+    codes = zip(*(codec.encode(batch, len(quantizers)) for batch in x.split(256)), strict=True)
     for quantizer, parts in zip(quantizers, codes, strict=True):
-        if isinstance(quantizer, TrainedQuantizer):
-            quantizer.calibrate(torch.cat(parts))
+        quantizer.calibrate(torch.cat(parts))
 
 
 def _warm_start(
-    codec: WarmCodec, quantizers: nn.ModuleList, x: Tensor, recipe: Recipe, run: TrainingRun
+    codec: WarmCodec, quantizers: Sequence[Quantizer], x: Tensor, recipe: Recipe, run: TrainingRun
 ) -> list[dict[str, Any]]:
     """Solve for the best linear codec, and return parameter groups that will not undo it."""
     first, length_count = quantizers[0], len(quantizers)
@@ -97,12 +73,13 @@ def _warm_start(
         GAUSSIAN_LOSS / first.levels.shape[1] ** 2 if isinstance(first, TrainedQuantizer) else 1e-7
     )
     codec.eval()
-    quantizers.eval()
+    for quantizer in quantizers:
+        quantizer.eval()
     batches = x.split(256)
     scales = [inverse_norms(batch)[:, None, None].to(run.device) for batch in batches]
     pairs = list(zip(batches, scales, strict=True))
     codec.start_encoder(lambda: (codec.targets(b.to(run.device)) * s for b, s in pairs), noise, run)
-    _calibrate(codec, quantizers, x, run.device)
+    _calibrate(codec, quantizers, _few(x, run))
     groups: list[dict[str, Any]] = []
     with torch.no_grad():
         codes = [codec.encode(batch.to(run.device), length_count) for batch in batches]

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from csifeed.algebra.principal import Batches, moment
 from csifeed.array import Array
 from csifeed.channels.layout import Layout
+from csifeed.errors import CsifeedError
 from csifeed.schemes.base import Settings
 from csifeed.schemes.networks.codewords.codec import set_identity
-from csifeed.schemes.networks.codewords.scheme import CodewordScheme, WarmSettings
+from csifeed.schemes.networks.codewords.scheme import CodewordScheme
 from csifeed.schemes.networks.codewords.segments import (
     LOSS_WEIGHTS,
     RATIOS,
@@ -19,6 +20,7 @@ from csifeed.schemes.networks.codewords.segments import (
     SegmentedCodec,
     same,
 )
+from csifeed.schemes.networks.codewords.settings import WarmSettings
 from csifeed.training.loop import Recipe
 from csifeed.training.run import TrainingRun
 
@@ -159,6 +161,8 @@ class SceNet(CodewordScheme):
         return WARM_RECIPE if self.is_warm else paper_recipe(samples)
 
     def for_array(self, array: str | Array) -> Self:
+        if self.alignment is not None:
+            raise CsifeedError("with align=True a model keeps the beams of its own array")
         layout = self.layout.replace(array=Array.parse(array))
         with torch.random.fork_rng(devices=[]):
             other = type(self)(

@@ -14,8 +14,9 @@ from csifeed.channels.layout import Layout
 from csifeed.schemes.base import Settings
 from csifeed.schemes.networks.blocks import Correction, Residual
 from csifeed.schemes.networks.codewords.codec import WarmCodec, set_linear
-from csifeed.schemes.networks.codewords.scheme import CodewordScheme, WarmSettings
+from csifeed.schemes.networks.codewords.scheme import CodewordScheme
 from csifeed.schemes.networks.codewords.segments import SLOPE, same
+from csifeed.schemes.networks.codewords.settings import WarmSettings
 from csifeed.training.loop import Recipe, cosine
 from csifeed.training.run import TrainingRun
 
@@ -125,7 +126,7 @@ class _SingleRate(CodewordScheme):
         size = 2 * layout.array.antennas * self.window.taps
         values = size // (settings.ratio or USUAL_RATIO)
         if settings.bits and settings.ratio is None:
-            values = min(size, self.values_in_report)
+            values = min(size, (settings.bits[0] - self.side_bits) // self.structure.value_bits)
         return ImageCodec(
             layout.array, self.window.taps, max(1, values), *self._bodies(), self.is_warm
         )

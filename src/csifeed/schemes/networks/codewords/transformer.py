@@ -10,18 +10,15 @@ from csifeed.channels.layout import Layout
 from csifeed.errors import CsifeedError
 from csifeed.schemes.base import Settings
 from csifeed.schemes.networks.blocks import Correction, feed_forward
-from csifeed.schemes.networks.codewords.plain import PlainCodec
-from csifeed.schemes.networks.codewords.scheme import (
-    CodewordScheme,
-    CodewordSettings,
-)
+from csifeed.schemes.networks.codewords.plain import RELEASE_20_LENGTHS, PlainCodec, PlainScheme
+from csifeed.schemes.networks.codewords.settings import StrongSettings
 from csifeed.training.loop import Recipe
 
 HEADS = 4
 MOST_TOKENS = 128
 
 
-class TransformerSettings(CodewordSettings):
+class TransformerSettings(StrongSettings):
     window: Literal["auto", "paper", "none"] = "none"
     width: int = Field(96, ge=HEADS, le=1024, multiple_of=HEADS)
     layers: int = Field(2, ge=1, le=24)
@@ -58,19 +55,18 @@ class Transpose(nn.Module):
         return x.mT
 
 
-class Transformer(CodewordScheme):
+class Transformer(PlainScheme):
     """Attention over the subbands at both ends, and a linear layer to the codeword."""
 
     name = "transformer"
     settings_type: ClassVar[type[Settings]] = TransformerSettings
-    multi_rate = False
-    usual_value_bits = 2
+    usual_value_bits, usual_lengths, uniform = 2, RELEASE_20_LENGTHS, True
 
     def _build(self, layout: Layout, settings: TransformerSettings) -> PlainCodec:
         tokens, width, entries = self.window.taps, settings.width, 2 * layout.array.antennas
         if tokens > MOST_TOKENS:
             raise CsifeedError(f"transformer takes up to {MOST_TOKENS} subbands; try window='auto'")
-        values = self.values_in_report
+        values = sum(self.value_counts)
         encoder = nn.Sequential(
             *(nn.Flatten(1, 2), Transpose(), nn.Linear(entries, width)),
             *(
@@ -84,9 +80,7 @@ class Transformer(CodewordScheme):
             *(nn.Linear(values, tokens * width), nn.Unflatten(1, (tokens, width))),
             *(Stack(tokens, width, settings.layers), nn.Linear(width, entries), Transpose()),
         )
-        return PlainCodec(encoder, decoder, (2, layout.array.antennas, tokens))
+        return PlainCodec(encoder, decoder, self.image_shape, self.value_counts)
 
     def _recipe(self, samples: int) -> Recipe:
-        return Recipe(
-            steps=6000, batch_size=128, learning_rate=2e-3, weight_decay=0.02, validations=12
-        )
+        return Recipe(4000, batch_size=192, learning_rate=3e-3, weight_decay=0.05, validations=12)

@@ -1,43 +1,57 @@
 """`vqvae-s`, `vqvae-i` and `ae`: one backbone, pilots and phase handling, and three losses."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, ClassVar, Literal, Self
+from typing import ClassVar, Self
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from torch import Tensor, nn
 
 from csifeed.algebra.real_pairs import real_matrix, remove_phase, strongest, times
 from csifeed.channels.dataset import Channels
 from csifeed.channels.layout import Layout
 from csifeed.coding.bitfields import FLOAT_BITS, width_of
+from csifeed.coding.codeword_quantizers import COMMITMENT, MOST_BITS, VectorQuantizer
 from csifeed.coding.quantizers import gaussian_quantiles, nearest
-from csifeed.estimation.pilots import PilotRows, add_noise, add_training_noise, dft_pilots
+from csifeed.errors import CsifeedError
+from csifeed.estimation.pilots import (
+    add_noise,
+    add_training_noise,
+    draw_noise_variance,
+    starting_pilots,
+)
+from csifeed.metrics import sum_rate
 from csifeed.schemes.base import (
     Covariance,
     Settings,
-    Structure,
     largest_fitting,
     require_bits,
     require_narrowband,
 )
 from csifeed.schemes.model import End
 from csifeed.schemes.networks.blocks import residual_mlp
+from csifeed.schemes.networks.learned_pilots import LearnedPilots
 from csifeed.schemes.networks.neural import NeuralScheme
+from csifeed.schemes.networks.vqvae.graph import GraphPrecoder
 from csifeed.schemes.networks.vqvae.networks import (
     ConvolutionalEncoder,
     DenseEncoder,
     convolutional_decoder,
 )
+from csifeed.schemes.networks.vqvae.settings import (
+    AutoencoderSettings,
+    LatentStructure,
+    StatisticalSettings,
+    VqVaeSettings,
+)
 from csifeed.schemes.networks.vqvae.toeplitz import Toeplitz
+from csifeed.schemes.shared.mirror import gather_with_images
 from csifeed.tensors import complex_normal, energy
 from csifeed.training.loop import Recipe, optimize
 from csifeed.training.run import TrainingRun
 
-COMMITMENT = 0.25  # beta of eq. (3)
-MAX_LEVEL_BITS = 12
 LATENTS_PER_PILOT = 1.5  # a pilot has two real values, and its phase and the noise need none
 # In choosing the latent's size, what unused bits and one-bit values count against a wrong length.
 UNUSED_WEIGHT, ONE_BIT_WEIGHT = 5.0, 0.2
@@ -45,46 +59,9 @@ RECIPES = {
     "dense": Recipe(steps=8_000, batch_size=256, learning_rate=3e-3, weight_decay=0.02),
     "paper": Recipe(steps=4_000, batch_size=128, learning_rate=7e-4),
 }
-
-
-class AutoencoderSettings(Settings):
-    pilots: PositiveInt | None = None
-    pilot_rows: PilotRows = "strongest"
-    latent: Annotated[int, Field(ge=1, le=4096)] | None = None
-    backbone: Literal["dense", "paper"] = "dense"
-    width: int = Field(128, ge=1, le=4096)
-    # Sum-rate ignores a channel's common phase. The paper keeps it.
-    phase: Literal["remove", "keep"] = "remove"
-
-    @property
-    def fix_length(self) -> bool:
-        return True
-
-
-class VqVaeSettings(AutoencoderSettings):
-    levels: Annotated[int, Field(ge=2, le=2**MAX_LEVEL_BITS)] | None = None
-
-    @field_validator("levels")
-    @classmethod
-    def _whole_bits(cls, levels: int | None) -> int | None:
-        if levels is not None and levels.bit_count() != 1:
-            raise ValueError("must be a power of two")
-        return levels
-
-    @property
-    def fix_length(self) -> bool:
-        return self.latent is not None and self.levels is not None
-
-
-class StatisticalSettings(VqVaeSettings):
-    # The loss adds this noise to the target and to C. Without it the latent is spent on weak
-    # directions that no precoder uses.
-    floor: PositiveFloat = 0.3
-
-
-class LatentStructure(Structure):
-    latent: PositiveInt
-    levels: PositiveInt | None = None  # None for floats
+GRAPH_RECIPE, GROUPS = Recipe(steps=2000, batch_size=0, learning_rate=1e-3, validations=12), 16
+# Beside the sum-rate, the first loss keeps the belief's meaning for other precoders and metrics.
+BELIEF_WEIGHT = 0.3
 
 
 class FloatAutoencoder(NeuralScheme):
@@ -115,6 +92,8 @@ class FloatAutoencoder(NeuralScheme):
             self.encoder = DenseEncoder(pilots, beams, structure.latent, settings.width)
             self.decoder = residual_mlp(structure.latent, settings.width, outputs, blocks=3)
         self.normalize = nn.BatchNorm1d(structure.latent, affine=False)
+        self.precoder = GraphPrecoder() if settings.graph else None
+        self.learned_pilots: LearnedPilots | None = None  # only during a fit
 
     @classmethod
     def fit(
@@ -126,25 +105,97 @@ class FloatAutoencoder(NeuralScheme):
     ) -> Self:
         require_narrowband(training.layout, cls.name)
         model = cls(training.layout, settings, cls._sized(settings, training.layout))
-        h = training.gather()[..., 0]
-        model.pilot_matrix = dft_pilots(h, training.array, settings.pilots, settings.pilot_rows)
-        model.angular = real_matrix((model.toeplitz.q @ model.pilot_matrix.mH).T)
-        model.to(run.device)._train(h, validation.gather(limit=4000)[..., 0], run)
+        data = model._data(training, validation)
+        pilots = starting_pilots(data[0], training.array, settings.pilots, settings.pilot_rows)
+        model.to(run.device)._set_pilots(pilots.to(run.device))
+        if settings.pilot_rows == "learned":
+            model.learned_pilots = LearnedPilots(model.pilot_matrix)
+        model._train(*data, run.part(0.6) if settings.graph else run)
+        if settings.graph:
+            model._train_for_rate(model, data, run)
+        if model.learned_pilots:
+            model._set_pilots(model.learned_pilots().detach())
+            model.learned_pilots = None
         return model
+
+    def _data(self, training: Channels, validation: Channels) -> tuple[Tensor, Tensor]:
+        if self.settings.mirror:
+            h = torch.view_as_complex(gather_with_images(training, _real_pairs).float())
+        else:
+            h = training.gather()
+        return h[..., 0], validation.gather(limit=4000)[..., 0]
+
+    def _set_pilots(self, pilots: Tensor) -> None:
+        self.pilot_matrix, self.angular = pilots, self._to_angles(pilots)
+
+    def _to_angles(self, pilots: Tensor) -> Tensor:
+        return real_matrix((self.toeplitz.q @ pilots.mH).T)
+
+    @property
+    def _recipe(self) -> Recipe:
+        return replace(RECIPES[self.settings.backbone], optimizer=self.settings.optimizer)
 
     def _train(self, h: Tensor, validation: Tensor, run: TrainingRun) -> None:
         loss = partial(self._loss, self._squared_error)
-        optimize(self, loss, h, validation, RECIPES[self.settings.backbone], run, self.name)
+        error_db = partial(self._error_db, self._squared_error)
+        optimize(self, loss, h, validation, self._recipe, run, self.name, error_db=error_db)
+
+    def _train_for_rate(
+        self, modules: nn.Module, data: tuple[Tensor, Tensor], run: TrainingRun
+    ) -> None:
+        users = min(self.settings.users, len(data[1]))
+        recipe = replace(GRAPH_RECIPE, batch_size=GROUPS * users, optimizer=self.settings.optimizer)
+
+        def rate_and_error(h: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+            assert self.precoder is not None
+            h, noise = h[: len(h) // users * users], draw_noise_variance(generator)
+            h, belief, penalty = self._feed_back(h, generator, noise)
+            covariance = self._covariance(belief)
+            known = [_mean_of(belief), covariance(0) if covariance else None]
+            v = self.precoder(
+                *(x if x is None else x.unflatten(0, (-1, users)) for x in known), noise
+            )
+            error = self._final_error(h, belief, generator).mean() + penalty
+            return sum_rate(h.unflatten(0, (-1, users)), v, noise).mean() / users, error / h.shape[
+                1
+            ]
+
+        def loss(h: Tensor, generator: torch.Generator) -> Tensor:
+            rate, error = rate_and_error(h, generator)
+            return BELIEF_WEIGHT * error - rate
+
+        def error_db(h: Tensor, generator: torch.Generator) -> Tensor:
+            """A user's bit/s/Hz is worth 3 dB."""
+            return -10 * math.log10(2) * rate_and_error(h, generator)[0]
+
+        whole_groups = data[1][: min(len(data[1]), 2000) // users * users]
+        title = f"{self.name}, sum-rate"
+        optimize(modules, loss, data[0], whole_groups, recipe, run, title, None, error_db, error_db)
 
     def own_modules(self, end: End) -> list[nn.Module]:
-        return [self.encoder, self.normalize] if end == "terminal" else [self.decoder]
+        if end == "terminal":
+            return [self.encoder, self.normalize]
+        return [self.decoder, *filter(None, [self.precoder])]
 
     def _train_further(
         self, modules: nn.Module, training: Channels, validation: Channels, run: TrainingRun
     ) -> None:
-        data = (training.gather()[..., 0], validation.gather(limit=4000)[..., 0])
-        loss = partial(self._loss, self._final_error)
-        optimize(modules, loss, *data, RECIPES[self.settings.backbone], run, self.name)
+        data = self._data(training, validation)
+        if self.settings.graph:
+            self._train_for_rate(modules, data, run)
+        else:
+            self._train_final(modules, data, self._recipe, run, self.name)
+
+    def _train_final(
+        self,
+        modules: nn.Module,
+        data: tuple[Tensor, Tensor],
+        recipe: Recipe,
+        run: TrainingRun,
+        title: str,
+    ) -> None:
+        loss, error_db = (partial(f, self._final_error) for f in (self._loss, self._error_db))
+        optimize(modules, loss, *data, recipe, run, title, error_db=error_db)
 
     def _final_error(
         self, h: Tensor, belief: dict[str, Tensor], generator: torch.Generator
@@ -163,8 +214,8 @@ class FloatAutoencoder(NeuralScheme):
     def _decoder_outputs(self) -> int:
         return 2 * self.layout.array.antennas
 
-    def _latent(self, y: Tensor) -> Tensor:
-        angular = times(y, self.angular)
+    def _latent(self, y: Tensor, to_angles: Tensor) -> Tensor:
+        angular = times(y, to_angles)
         if self.up_to == "phase":
             peak = strongest(angular)
             y, angular = remove_phase(y, peak), remove_phase(angular, peak)
@@ -196,24 +247,48 @@ class FloatAutoencoder(NeuralScheme):
     def _loss(
         self, reconstruction: Callable[..., Tensor], h: Tensor, generator: torch.Generator
     ) -> Tensor:
+        h, belief, penalty = self._feed_back(h, generator)
+        return reconstruction(h, belief, generator).mean() + penalty
+
+    def _error_db(
+        self, reconstruction: Callable[..., Tensor], h: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        h, belief, _ = self._feed_back(h, generator)
+        error = reconstruction(h, belief, generator).mean() / h.shape[1]
+        # A Gaussian loss is a logarithm already.
+        gaussian = "spectrum" in belief and reconstruction == self._final_error
+        return 10 * (error / math.log(10) if gaussian else error.log10())
+
+    def _feed_back(
+        self, h: Tensor, generator: torch.Generator, noise: float | None = None
+    ) -> tuple[Tensor, dict[str, Tensor], Tensor | float]:
+        """The channels, their beliefs and the bottleneck's loss. Each has an SNR of its own
+        unless `noise` is given.
+        """
         # Common phase is uniform in every real channel, so a random turn is free new data.
         h = h * complex_normal((len(h), 1), generator, h.device).sgn()
-        y, _ = add_training_noise(h @ self.pilot_matrix.T, generator)
-        code, penalty = self._bottleneck(self._latent(torch.view_as_real(y)))
-        return reconstruction(h, self._belief(code), generator).mean() + penalty
+        pilots = self.learned_pilots() if self.learned_pilots else self.pilot_matrix
+        y = h @ pilots.T
+        y = add_training_noise(y, generator)[0] if noise is None else add_noise(y, noise, generator)
+        to_angles = self._to_angles(pilots) if self.learned_pilots else self.angular
+        code, penalty = self._bottleneck(self._latent(torch.view_as_real(y), to_angles))
+        return h, self._belief(code), penalty
 
     def widths(self, bits: int) -> list[int]:
         return [FLOAT_BITS] * self.structure.latent
 
     def run_encoder(self, observation: Tensor, bits: int) -> Tensor:
-        return self._latent(observation[:, :, 0])
+        return self._latent(observation[:, :, 0], self.angular)
 
     def run_decoder(self, symbols: Tensor, bits: int) -> dict[str, Tensor]:
         return self._belief(symbols)
 
 
 class InstantaneousVqVae(FloatAutoencoder):
-    """`vqvae-i`: each latent entry is replaced by the nearest of a few learned scalars."""
+    """`vqvae-i`: each latent entry is replaced by the nearest of a few learned scalars.
+
+    With `dimension`, so many entries together are replaced by a learned vector.
+    """
 
     name = "vqvae-i"
     settings_type: ClassVar[type[Settings]] = VqVaeSettings
@@ -221,34 +296,46 @@ class InstantaneousVqVae(FloatAutoencoder):
     def __init__(self, layout: Layout, settings: VqVaeSettings, structure: LatentStructure) -> None:
         super().__init__(layout, settings, structure)
         assert structure.levels is not None
-        self.embedding = nn.Parameter(gaussian_quantiles(structure.levels))
+        self.vectors: VectorQuantizer | None = None
+        if settings.dimension == 1:
+            self.embedding = nn.Parameter(gaussian_quantiles(structure.levels))
+        else:
+            self.vectors = VectorQuantizer(width_of(structure.levels), settings.dimension)
+            self.vectors.calibrate(torch.randn(8 * structure.levels, settings.dimension))
 
     @classmethod
     def _sized(cls, settings: AutoencoderSettings, layout: Layout) -> LatentStructure:
         assert isinstance(settings, VqVaeSettings)
         if not settings.fix_length:
             require_bits(settings, cls.name)
-        widths = [width_of(settings.levels)] if settings.levels else range(1, MAX_LEVEL_BITS + 1)
-        bits = settings.bits[0] if settings.bits else (settings.latent or 0) * widths[0]
-        sizes = [(settings.latent or max(1, bits // width), width) for width in widths]
-        largest_fitting([latent * width for latent, width in sizes], bits, cls.name)
-        fitting = [(latent, width) for latent, width in sizes if latent * width <= bits]
+        widths = [width_of(settings.levels)] if settings.levels else range(1, MOST_BITS + 1)
+        dimension = settings.dimension
+        symbols, rest = divmod(settings.latent or 0, dimension)
+        if rest:
+            raise CsifeedError(f"latent={settings.latent} is no multiple of dimension={dimension}")
+        bits = settings.bits[0] if settings.bits else symbols * widths[0]
+        sizes = [(symbols or max(1, bits // width), width) for width in widths]
+        largest_fitting([count * width for count, width in sizes], bits, cls.name)
+        fitting = [(count, width) for count, width in sizes if count * width <= bits]
         natural = LATENTS_PER_PILOT * (settings.pilots or layout.array.antennas)
 
         def drawback(size: tuple[int, int]) -> float:
             """Unused bits, a latent unlike the observation in length, and one-bit values."""
-            latent, width = size
+            count, width = size
             return (
-                UNUSED_WEIGHT * (1 - latent * width / bits)
-                + abs(latent / natural - 1)
+                UNUSED_WEIGHT * (1 - count * width / bits)
+                + abs(count * dimension / natural - 1)
                 + ONE_BIT_WEIGHT * (width == 1)
             )
 
-        latent, width = min(fitting, key=drawback)
-        return LatentStructure(latent=latent, levels=2**width, bits=(bits,))
+        count, width = min(fitting, key=drawback)
+        return LatentStructure(latent=count * dimension, levels=2**width, bits=(bits,))
 
     def _bottleneck(self, latent: Tensor) -> tuple[Tensor, Tensor | float]:
         """Eq. (3), with gradients copied past the quantiser."""
+        if self.vectors:
+            code = self.vectors(latent)
+            return code, latent.shape[1] * self.vectors.penalty(latent, code)
         levels = self.embedding.sort().values
         chosen = nearest(latent.detach(), levels.detach())
         code = levels.gather(0, chosen.flatten()).view_as(latent)
@@ -257,13 +344,23 @@ class InstantaneousVqVae(FloatAutoencoder):
         return latent + (code - latent).detach(), dictionary + COMMITMENT * commitment
 
     def widths(self, bits: int) -> list[int]:
-        return [width_of(self.structure.levels)] * self.structure.latent
+        return [width_of(self.structure.levels)] * (
+            self.structure.latent // self.settings.dimension
+        )
 
     def run_encoder(self, observation: Tensor, bits: int) -> Tensor:
-        return nearest(super().run_encoder(observation, bits), self.embedding.sort().values)
+        latent = super().run_encoder(observation, bits)
+        return (
+            self.vectors.indices(latent)
+            if self.vectors
+            else nearest(latent, self.embedding.sort().values)
+        )
 
     def run_decoder(self, symbols: Tensor, bits: int) -> dict[str, Tensor]:
-        return self._belief(self.embedding.sort().values[symbols])
+        code = (
+            self.vectors.values(symbols) if self.vectors else self.embedding.sort().values[symbols]
+        )
+        return self._belief(code)
 
 
 class StatisticalVqVae(InstantaneousVqVae):
@@ -276,9 +373,8 @@ class StatisticalVqVae(InstantaneousVqVae):
         # From a cold start the covariance explains the channel and the mean is never learned, so
         # the squared error goes first.
         super()._train(h, validation, run.part(0.35))
-        recipe = replace(RECIPES[self.settings.backbone], batch_size=128)
-        loss = partial(self._loss, self._final_error)
-        optimize(self, loss, h, validation, recipe, run, f"{self.name}, covariance")
+        recipe = replace(self._recipe, batch_size=128)
+        self._train_final(self, (h, validation), recipe, run, f"{self.name}, covariance")
 
     def _decoder_outputs(self) -> int:
         return super()._decoder_outputs() + len(self.toeplitz.q)
@@ -294,6 +390,10 @@ class StatisticalVqVae(InstantaneousVqVae):
     def _covariance(self, outputs: dict[str, Tensor]) -> Covariance:
         spectrum = outputs["spectrum"]
         return lambda _: self.toeplitz.covariance(spectrum)
+
+
+def _real_pairs(h: Tensor) -> Tensor:
+    return torch.view_as_real(h.contiguous())
 
 
 def _mean_of(belief: dict[str, Tensor]) -> Tensor:

@@ -1,11 +1,13 @@
 """Mirror images of the training rows, where the data has that symmetry."""
 
 from collections.abc import Callable
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from csifeed.array import Array
+from csifeed.channels.dataset import Channels
 from csifeed.tensors import energy, unit
 
 Mirror = Callable[[Tensor], Tensor]
@@ -14,9 +16,12 @@ Mirror = Callable[[Tensor], Tensor]
 TOLERANCE = 3.0
 # With more links than this, the test would reject mirrors that still serve well.
 TESTED_LINKS = 2000
+IMAGE_BYTES = 2**31
 
 
-def mirrors_of(rows: Tensor, array: Array, nulls: tuple[int, ...]) -> list[Mirror]:
+def mirrors_of(
+    rows: Tensor, array: Array, nulls: tuple[int, ...], swap_polarizations: bool = True
+) -> list[Mirror]:
     """Those that leave the covariance of `[link, ..., antenna, subband]` as it is."""
     if not array.regular or len(rows) < 4:
         return []
@@ -29,7 +34,7 @@ def mirrors_of(rows: Tensor, array: Array, nulls: tuple[int, ...]) -> list[Mirro
         )
     if array.columns > 1:  # left for right
         candidates.append(lambda x: x[..., places.flip(1).flatten(), :])
-    if array.polarizations > 1:
+    if array.polarizations > 1 and swap_polarizations:
         candidates.append(lambda x: x[..., places.flip(0).flatten(), :])
     sample = rows[:: -(-len(rows) // TESTED_LINKS)]
     own = _covariance(sample)
@@ -37,6 +42,29 @@ def mirrors_of(rows: Tensor, array: Array, nulls: tuple[int, ...]) -> list[Mirro
     return [
         m for m in candidates if energy(_covariance(m(sample)) - own, (0, 1)) <= TOLERANCE * error
     ]
+
+
+def gather_with_images(
+    channels: Channels, transform: Callable[[Tensor], Tensor], swap_polarizations: bool = True
+) -> Tensor:
+    """As `channels.gather`, followed by each combination of mirrors, as far as memory allows.
+
+    `transform` gives real values, which are held in half precision.
+    """
+
+    def in_turn(first: Mirror, second: Mirror) -> Mirror:
+        return lambda x: second(first(x))
+
+    views: list[Mirror] = [lambda x: x]
+    probe, layout = channels.probe()[:, None], channels.layout
+    for mirror in mirrors_of(probe, layout.array, layout.nulls, swap_polarizations):
+        views += [in_turn(view, mirror) for view in views]
+    parts = (channels.gather(in_turn(view, lambda h: transform(h).half())) for view in views)
+    own = next(parts)
+    gathered = own.new_empty(min(len(views), max(1, IMAGE_BYTES // own.nbytes)), *own.shape)
+    for place, part in zip(gathered, chain([own], parts), strict=False):
+        place.copy_(part)
+    return gathered.flatten(0, 1)
 
 
 def with_images(rows: Tensor, mirrors: list[Mirror], most: int) -> tuple[Tensor, Tensor]:
