@@ -20,6 +20,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.scenet_training
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.links
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -10,6 +10,7 @@ from csifeed.algebra.principal import inverse_norms, principal_rows
 from csifeed.channels.layout import Layout
 from csifeed.schemes.base import Settings
 from csifeed.schemes.networks.blocks import Quick, gated
+from csifeed.schemes.networks.codewords.codec import set_identity, set_linear
 from csifeed.schemes.networks.codewords.plain import RELEASE_20_LENGTHS, PlainCodec, PlainScheme
 from csifeed.schemes.networks.codewords.settings import StrongSettings
 from csifeed.training.loop import Recipe
@@ -53,6 +54,23 @@ class ReferenceCodec(PlainCodec):
         scales = scales * (deviations / scales).square().mean().sqrt()
         analysis.matrix.copy_(basis.T / scales)
         synthesis.matrix.copy_(basis * scales[:, None])
+        self._start_linear(rows @ analysis.matrix)
+
+    def _start_linear(self, components: Tensor) -> None:
+        """Each codeword starts as the leading components. From random weights, a long one would
+        repeat the few strongest.
+        """
+        first, last = self.encoder[0][2], self.decoder[-1][0]
+        to_code, from_code = self.encoder[-2], self.decoder[0]
+        set_identity(first, last)
+        for block in (*self.encoder[1:-2], *self.decoder[1:-1]):
+            set_linear(block[-1], torch.zeros(()))
+        kept = components[:, : first.out_features]
+        chosen = torch.cat([torch.arange(count) % kept.shape[1] for count in self.counts])
+        rows = nn.functional.one_hot(chosen, first.out_features).to(kept)
+        set_linear(to_code, rows)
+        set_linear(from_code, rows.T * kept.std(0, correction=0)[chosen])
+        last.bias.copy_(components.mean(0))
 
 
 class ReferenceNet(PlainScheme):
