@@ -18,6 +18,7 @@ from csifeed.channels.simulation.sionna_source import sionna_stream
 from csifeed.errors import CsifeedError, Record, unknown
 from csifeed.links.feedback import Feedback
 from csifeed.metrics import irc_sinrs
+from csifeed.precoding.linear import robust_rzf
 from csifeed.precoding.registry import Precoder, precoder_for
 from csifeed.precoding.statistical import FIRST_STEPS, second_moments, statistical_wmmse
 from csifeed.tensors import TINY, as_tensor, seeded
@@ -27,7 +28,9 @@ DATA_SHARE = 10 / 15
 BLOCK_MS = 1.0
 FAIRNESS_PERIODS = 10  # over which a user's past throughput is averaged
 LEAST_AVERAGE = 0.05  # over the users' mean; it bounds the weight of one who has had nothing
-USUAL_PRECODERS = ("rzf", "statistical_wmmse")
+USUAL_PRECODERS = ("rzf", "robust_rzf")
+# Of a belief's error, the share that `robust_rzf` avoids. Receivers reject most of what leaks.
+AVOIDED_ERROR = 0.25
 
 
 class Operation(Record):
@@ -180,8 +183,14 @@ def _transmission(
 
 
 def _precoder(choice: str | Callable) -> Precoder:
-    """Further steps of `statistical_wmmse` mostly shift power, which a cell shares equally."""
     precoder = precoder_for(choice)
+    if precoder.function is robust_rzf:
+        return replace(precoder, function=_less_cautious_rzf)
     if precoder.function is statistical_wmmse:
+        # Further steps mostly shift power, which a cell shares equally.
         return replace(precoder, function=partial(statistical_wmmse, iterations=FIRST_STEPS))
     return precoder
+
+
+def _less_cautious_rzf(mean: Tensor, covariance: Tensor, noise_variance: float) -> Tensor:
+    return robust_rzf(mean, AVOIDED_ERROR * covariance, noise_variance)
