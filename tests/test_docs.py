@@ -38,6 +38,7 @@ def quick(monkeypatch):
         return simulate(preset, min(samples, 1000), *arguments, **options)
 
     def quick_links(preset, samples, *arguments, **options):
+        options |= {"array": "1x4x2", "subcarriers": 12}
         return simulate_links(preset, min(samples, 40), *arguments, **options)
 
     def quick_drops(drops, seed=0, **settings):

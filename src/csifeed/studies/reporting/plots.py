@@ -143,6 +143,8 @@ def _ticks(plot: Axes, axis: str, values: list[Any]) -> None:
         plot.xaxis.set_minor_locator(NullLocator())
         low, high = (values[0] - 1).bit_length(), values[-1].bit_length()
         values = [2**exponent for exponent in range(low, high)]
+    elif len(values) > 1 and np.diff(values).min() < np.ptp(values) / 20:
+        return  # their labels would overlap
     if len(values) <= 12:
         plot.set_xticks(values, [f"{value:g}" for value in values])
 
