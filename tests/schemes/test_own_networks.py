@@ -103,7 +103,7 @@ def test_a_vector_bottleneck_is_sent_as_it_is_or_refused(small):
 
 def test_a_trained_network_is_trained_further_and_stays_as_it_was(small, tmp_path):
     training, test = small("eigen")
-    first = cf.train(training[:600], "reference-net", bits=48, width=32, blocks=1, steps=5)
+    first = cf.train(training[:600], "transformer", bits=48, width=16, layers=1, steps=5)
     before = mean_of(first, test)
     second = cf.train(training, start=first, steps=40)
     assert mean_of(first, test).equal(before) and second.fingerprint != first.fingerprint

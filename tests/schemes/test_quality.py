@@ -35,8 +35,8 @@ EXPECTED = [
     ("csinet", "wide", {"bits": 128, "steps": 10}, -14.7, SOLVED),
     ("crnet", "wide", {"bits": 128, "steps": 10}, -14.7, SOLVED),
     ("transformer", "eigen", {"bits": 64, "layers": 1} | SMALL_NETWORK, -9.2, TRAINED),
-    ("reference-net", "eigen", {"bits": 64, "blocks": 1} | SMALL_NETWORK, -7.6, TRAINED),
-    ("reference-net", "wide", {"bits": 128, "blocks": 1} | SMALL_NETWORK, -10.1, TRAINED),
+    ("reference-net", "eigen", {"bits": 64, "blocks": 1} | SMALL_NETWORK, -10.9, TRAINED),
+    ("reference-net", "wide", {"bits": 128, "blocks": 1} | SMALL_NETWORK, -13.6, TRAINED),
     ("type1", "eigen", {}, -6.8, SOLVED),
     ("etype2", "eigen", {"combination": 3}, -7.9, SOLVED),
 ]
