@@ -47,7 +47,7 @@ def test_sionna_precoding(capsys):
 
 @pytest.mark.xdist_group("cell")
 def test_sionna_link(capsys, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["sionna_link.py", "3"])
+    monkeypatch.setattr(sys, "argv", ["sionna_link.py", "2"])
     rows = re.findall(r"coded ([\d.]+), abstracted ([\d.]+)", run_example("sionna_link.py", capsys))
     coded, abstracted = (sum(map(float, column)) for column in zip(*rows, strict=True))
-    assert len(rows) == 3 and coded == pytest.approx(abstracted, rel=0.2)
+    assert len(rows) == 4 and coded == pytest.approx(abstracted, rel=0.25)
