@@ -59,6 +59,7 @@ def quick(monkeypatch):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda p: p.name)
+@pytest.mark.slow
 def test_a_page_runs_from_top_to_bottom(page, quick, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scipy.io.savemat("site.mat", {"H": cf.simulate("umi", 400, array="1x32").h[..., 0].T.numpy()})

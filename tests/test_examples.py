@@ -31,6 +31,7 @@ def test_own_idea(capsys):
     assert len((ROOT / "examples" / "own_idea.py").read_text().splitlines()) < 60
 
 
+@pytest.mark.slow
 def test_own_data(capsys, tmp_path, monkeypatch):
     scipy.io.savemat(
         tmp_path / "site.mat",
@@ -46,6 +47,7 @@ def test_sionna_precoding(capsys):
 
 
 @pytest.mark.xdist_group("cell")
+@pytest.mark.slow
 def test_sionna_link(capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["sionna_link.py", "2"])
     rows = re.findall(r"coded ([\d.]+), abstracted ([\d.]+)", run_example("sionna_link.py", capsys))

@@ -103,6 +103,7 @@ def test_memory_lowers_the_channels_error(trained, moving):
     assert last < first - 2
 
 
+@pytest.mark.slow
 def test_ends_that_round_differently_stay_together_for_1000_slots(trained):
     feedback = trained(rank=1, bits=32, memory=True, light=True)
     links = cf.simulate_links("nr-uma", 2, 5, slots=1000, array="1x4x2", subcarriers=22)

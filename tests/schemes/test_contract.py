@@ -93,6 +93,7 @@ def test_a_fresh_process_decodes_from_the_file(trained, tmp_path):
 
 
 @pytest.mark.parametrize("number", [0, 7, 12, 15], ids=lambda number: IDS[number])
+@pytest.mark.slow
 def test_steps_and_seed_repeat_a_run_exactly(trained, small, number):
     name, data, settings = CASES[number]
     again, other = (cf.train(small(data)[0], name, steps=8, seed=s, **settings) for s in (0, 1))

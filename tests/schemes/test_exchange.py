@@ -23,6 +23,7 @@ def sgcs(scheme, test, bits):
     return cf.evaluate(scheme, test, bits=bits).points[0].metrics["sgcs"].mean
 
 
+@pytest.mark.slow
 def test_an_encoder_from_the_file_alone_serves_the_first_partys_decoder(first, small, tmp_path):
     training, test = small("eigen")
     cf.export(first, tmp_path, training, bits=64, exchange=True)

@@ -82,6 +82,7 @@ def test_tiny_sets_give_a_sound_model(shape):
         ("wsr_aperture", "spot", 8, [-9.5, -15.5, -23, -30.5]),
     ],
 )
+@pytest.mark.slow
 def test_measured_channels(shared, name, group, last, expected):
     path = shared / "field" / f"{name}.npz"
     channels, early = (

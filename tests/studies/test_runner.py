@@ -145,6 +145,7 @@ def test_a_failed_job_loses_no_other_and_other_results_need_force(study, capsys)
     assert cli.run([*command, "--force"]) == 0
 
 
+@pytest.mark.slow
 def test_after_kill_9_two_runs_share_the_cache_and_go_on(study):
     edit(study, "seeds = [0, 1]", "seeds = 0")
     edit(study, "steps = 5", "steps = 250")
@@ -185,6 +186,7 @@ def test_after_kill_9_two_runs_share_the_cache_and_go_on(study):
     assert cf.Results.load(folder / "a").points == cf.Results.load(folder / "b").points == expected
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_equals_a_local_run(study):
     edit(study, "steps = 5", "steps = 60")
     folder, contact = study.parent, study.parent / "scheduler.json"

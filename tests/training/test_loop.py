@@ -72,6 +72,7 @@ torch.distributed.destroy_process_group()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+@pytest.mark.slow
 def test_two_ranks_train_one_model(tmp_path, small):
     training, test = small("narrow")
     training.save(tmp_path / "set.h5")
